@@ -1,0 +1,30 @@
+"""Every subcommand, by name. A command's module is imported only when it runs."""
+
+from typing import NamedTuple
+
+
+class Entry(NamedTuple):
+    target: str
+    summary: str
+    extra: str | None = None
+
+
+_SDK = "bioauth._cli"
+_LAB = "bioauth_lab.cli"
+
+COMMANDS = {
+    "enroll": Entry(f"{_SDK}.wearers:enroll", "enrol a wearer from a recording"),
+    "verify": Entry(f"{_SDK}.wearers:verify", "check a recording against an enrolled wearer"),
+    "sign": Entry(f"{_SDK}.wearers:sign", "sign a message with the key that a pulse unlocks"),
+    "refresh": Entry(f"{_SDK}.wearers:refresh", "add a template for the same key"),
+    "users": Entry(f"{_SDK}.wearers:users", "list the enrolled wearers"),
+    "remove": Entry(f"{_SDK}.wearers:remove", "erase a wearer's enrolment"),
+    "inspect": Entry(f"{_SDK}.inspect:inspect", "show what was understood of a recording"),
+    "evaluate": Entry(f"{_LAB}.evaluate:evaluate", "measure a model's error rates", "lab"),
+    "pretrain": Entry(f"{_LAB}.pretrain:pretrain", "train the network on data you hold", "lab"),
+    "calibrate": Entry(f"{_LAB}.calibrate:calibrate", "set a model's threshold", "lab"),
+    "export": Entry(f"{_LAB}.export:export", "write a model as one ONNX file", "lab"),
+    "simulate": Entry(f"{_LAB}.simulate:simulate", "run a federation in one process", "lab"),
+    "audit": Entry(f"{_SDK}.audit:audit", "recheck a federation's log, with no secret", "audit"),
+    "demo": Entry(f"{_LAB}.demo:demo", "see all of it work on synthetic people", "lab"),
+}

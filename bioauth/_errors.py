@@ -1,0 +1,42 @@
+"""The errors that bioauth raises. Messages name the cause and the cure; codes are stable."""
+
+
+class BioAuthError(Exception):
+    """The base of every bioauth error. `code` is a stable name for programs to branch on."""
+
+    code = "error"
+
+    def __init__(self, message: str, *, code: str | None = None) -> None:
+        super().__init__(message)
+        if code is not None:
+            self.code = code
+
+
+class InputError(BioAuthError, ValueError):
+    """An argument or a file that can't be used as it is."""
+
+    code = "bad_input"
+
+
+class SignalError(BioAuthError):
+    """A recording that holds no usable pulse."""
+
+    code = "poor_signal"
+
+
+class ModelError(BioAuthError):
+    """A model file or checkpoint that is missing, damaged or of an unknown format."""
+
+    code = "bad_model"
+
+
+class MissingExtra(BioAuthError):
+    """A feature whose optional dependencies aren't installed."""
+
+    code = "missing_extra"
+
+    def __init__(self, feature: str, extra: str) -> None:
+        super().__init__(
+            f"{feature} needs the '{extra}' extra. "
+            f'In a clone of bioauth, run: pip install ".[{extra}]"'
+        )

@@ -1,0 +1,1 @@
+"""Signed messages, the log, the model-step rule and the audit."""

@@ -1,0 +1,65 @@
+"""The one rule by which a verified sum changes a model.
+
+The central server, devices and auditors all run it and compare hashes, so it uses element-wise
+IEEE 754 arithmetic alone: a matrix product could round differently on another processor.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bioauth._arrays import Floats, Tensors
+from bioauth._errors import InputError
+
+VELOCITY = "velocity."
+
+
+@dataclass(frozen=True)
+class Segment:
+    """A stretch of the update vector, and how it moves the tensor of that name.
+
+    With `mean` the stretch of the sum divided by the number of devices in it:
+    velocity = momentum × velocity + gain × mean, and tensor = keep × tensor + velocity.
+    """
+
+    tensor: str
+    length: int
+    gain: float
+    keep: float = 1.0
+    momentum: float = 0.0
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What a round computes. It is public, and signed as part of the plan."""
+
+    task: str
+    clip: float
+    """The bound on one beat's gradient norm."""
+    segments: tuple[Segment, ...]
+
+    @property
+    def length(self) -> int:
+        return sum(segment.length for segment in self.segments)
+
+
+def apply_step(state: Tensors, recipe: Recipe, total: Floats, devices: int) -> Tensors:
+    """The state that follows from `total`, the dequantised sum of `devices` updates."""
+    if total.shape != (recipe.length,) or devices < 1:
+        raise InputError(f"A step needs a sum of {recipe.length} values from at least one device.")
+    stepped = dict(state)
+    offset = 0
+    for segment in recipe.segments:
+        tensor = state.get(segment.tensor)
+        if tensor is None or tensor.size != segment.length:
+            raise InputError(f"The model has no {segment.tensor!r} of {segment.length} values.")
+        stretch = total[offset : offset + segment.length].astype(np.float64)
+        offset += segment.length
+        move = segment.gain * (stretch.reshape(tensor.shape) / devices)
+        if segment.momentum:
+            velocity = state.get(VELOCITY + segment.tensor, np.zeros_like(tensor))
+            move = move + segment.momentum * velocity.astype(np.float64)
+            stepped[VELOCITY + segment.tensor] = move.astype(np.float32)
+        moved = segment.keep * tensor.astype(np.float64) + move
+        stepped[segment.tensor] = moved.astype(np.float32)
+    return stepped

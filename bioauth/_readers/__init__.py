@@ -1,0 +1,1 @@
+"""Readers for the files that devices and people write."""

@@ -1,0 +1,1 @@
+"""Quantising, CKKS encryption and commitments."""

@@ -1,0 +1,1 @@
+"""A device in a federation. Private: use `bioauth`."""

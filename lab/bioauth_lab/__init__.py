@@ -1,0 +1,1 @@
+"""Data sets, pretraining, evaluation and simulation. Private: use the `bioauth` command."""

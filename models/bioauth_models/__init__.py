@@ -1,0 +1,1 @@
+"""The network, its ONNX graph and private training. Private: use `bioauth`."""

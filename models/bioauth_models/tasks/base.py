@@ -1,0 +1,40 @@
+"""What a federation learns. The round loop knows a task only through this interface."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from bioauth._arrays import Floats, Ints, Tensors
+from bioauth._protocol.step import Recipe
+
+
+@dataclass(frozen=True)
+class LocalData:
+    """One device's data for one round."""
+
+    beats: Floats
+    """This round's batch, (beats, channels, samples). It may be empty."""
+    labels: Ints
+    """Each beat's row in the roster. The fleet task ignores it."""
+    anchor: Floats
+    """The wearer's beats that stand for who they are, never in a batch. The roster ignores it."""
+
+
+class Task(Protocol):
+    name: str
+
+    def start(self, network: Tensors, *, classes: int) -> Tensors:
+        """Central: the federation's first state, from a checkpoint's tensors."""
+
+    def recipe(self, state: Tensors) -> Recipe:
+        """Central: the next round, from public state alone. It adapts the clip bound."""
+
+    def contribute(self, state: Tensors, recipe: Recipe, data: LocalData) -> Floats:
+        """Device: the noiseless update, of `recipe.length` values.
+
+        Whatever the state and the recipe say, adding or removing one of `data.beats` moves the
+        update by at most 1 in L2 norm, so a round is one Gaussian mechanism of sensitivity 1.
+        Raises InputError for a recipe that isn't this task's.
+        """
+
+    def finish(self, state: Tensors) -> Tensors:
+        """Anyone: the tensors of a checkpoint, ready to export."""

@@ -1,0 +1,1 @@
+"""The edge aggregator and the central coordinator. Private: use `bioauth`."""

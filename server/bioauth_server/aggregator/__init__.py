@@ -1,0 +1,1 @@
+"""The edge server: adds ciphertexts, holds no key, and never imports torch."""

@@ -1,0 +1,1 @@
+"""The central server: plans rounds, verifies sums and signs the log."""
