@@ -40,3 +40,37 @@ class MissingExtra(BioAuthError):
             f"{feature} needs the '{extra}' extra. "
             f'In a clone of bioauth, run: pip install ".[{extra}]"'
         )
+
+
+class StoreError(BioAuthError):
+    """A store that can't be opened or written. Nothing in it was changed."""
+
+    code = "damaged_store"
+
+
+class UnknownUser(InputError):
+    """A name that isn't enrolled in this store."""
+
+    code = "unknown_user"
+
+
+class NotRecognized(BioAuthError):
+    """A pulse or a recovery code that doesn't release the key."""
+
+    code = "mismatch"
+
+
+class LockedOut(NotRecognized):
+    """Too many failures in a row. The pulse can be tried again in `retry_after` seconds."""
+
+    code = "locked_out"
+
+    def __init__(self, message: str, retry_after: float = 0.0) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+
+
+class InvalidSignature(BioAuthError):
+    """A signature that wasn't made over this message by this key."""
+
+    code = "invalid_signature"

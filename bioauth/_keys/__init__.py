@@ -1,1 +1,1 @@
-"""Keys that a pulse unlocks, and the store that holds their helper data."""
+"""From an embedding to a signing key, and the store that holds the helper data."""

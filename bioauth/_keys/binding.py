@@ -1,0 +1,71 @@
+"""A fuzzy commitment that binds a key to an embedding. All in memory; docs/keys.md specifies it."""
+
+import os
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from bioauth._arrays import Bools, Floats
+from bioauth._keys import bch
+from bioauth._keys.biohash import allowed_errors, biometric_hash
+from bioauth._keys.primitives import SALT_BYTES, derive, seal, unseal
+
+_P256_ORDER = 0xFFFFFFFF00000000FFFFFFFFFFFFFFFFBCE6FAADA7179E84F3B9CAC2FC632551
+
+
+@dataclass(frozen=True)
+class HelperData:
+    """What turns a close enough embedding, with the device secret, back into the key."""
+
+    salt: bytes
+    offset: bytes
+    """The biometric hash XOR a random codeword."""
+    wrapped_key: bytes
+
+
+@dataclass(frozen=True)
+class Recovered:
+    key: bytes = field(repr=False)
+    errors: int
+    """The bits that had to be corrected."""
+
+
+def bind(embedding: Floats, secret: bytes, key: bytes | None = None) -> tuple[HelperData, bytes]:
+    """Helper data, and the key that it releases: `key`, or else a new P-256 scalar."""
+    salt = os.urandom(SALT_BYTES)
+    bits = biometric_hash(embedding, secret, salt)
+    if key is None:
+        key = derive_signing_key(bits, secret, salt)
+    codeword = bch.encode(_unpack(os.urandom(4), bch.MESSAGE_BITS))
+    wrapped = seal(_wrapping_key(bits, secret, salt), key)
+    return HelperData(salt, _pack(bits ^ codeword), wrapped), key
+
+
+def recover(
+    helper: HelperData, embedding: Floats, secret: bytes, threshold: float
+) -> Recovered | None:
+    """The key, if the embedding's hash is within the bits that the cosine `threshold` allows."""
+    bits = biometric_hash(embedding, secret, helper.salt)
+    errors = bch.find_errors(bits ^ _unpack(helper.offset, bch.LENGTH))
+    if errors is None or errors.sum() > allowed_errors(threshold):
+        return None
+    key = unseal(_wrapping_key(bits ^ errors, secret, helper.salt), helper.wrapped_key)
+    return None if key is None else Recovered(key, int(errors.sum()))
+
+
+def derive_signing_key(bits: Bools, secret: bytes, salt: bytes) -> bytes:
+    # 128 spare bits make the bias of the reduction negligible.
+    wide = derive(secret + _pack(bits), salt, "signing-key", 48)
+    return (int.from_bytes(wide) % (_P256_ORDER - 1) + 1).to_bytes(32)
+
+
+def _wrapping_key(bits: Bools, secret: bytes, salt: bytes) -> bytes:
+    return derive(secret + _pack(bits), salt, "template")
+
+
+def _pack(bits: Bools) -> bytes:
+    return np.packbits(bits).tobytes()
+
+
+def _unpack(data: bytes, count: int) -> Bools:
+    return np.unpackbits(np.frombuffer(data, dtype=np.uint8), count=count).astype(np.bool_)

@@ -1,0 +1,164 @@
+"""A folder of encrypted wearers, with the models that their templates need.
+
+Files are replaced whole, so reading needs no lock. Whoever writes holds `locked()`.
+"""
+
+import hashlib
+import hmac
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from bioauth._errors import InputError, StoreError, UnknownUser
+from bioauth._files import sync_directory, write_atomically
+from bioauth._keys.header import PREFIX, create_header, damaged, read_salt, secret_from_file
+from bioauth._keys.primitives import SECRET_BYTES, derive, seal, unseal
+from bioauth._keys.signing import require_bytes
+from bioauth._keys.wearer import Wearer, canonical_name
+from bioauth._model import Model
+
+_HEADER_FILE = "store.bin"
+_WEARERS_FOLDER = "wearers"
+_SECRET_FILE = "device.secret"  # noqa: S105
+LOCK_WAIT_SECONDS = 30.0
+
+
+class Store:
+    def __init__(self, folder: Path, secret: bytes | None) -> None:
+        if secret is not None:
+            secret = _checked_secret(secret)
+        self._folder = folder
+        self._wearers = folder / _WEARERS_FOLDER
+        self._models = folder / "models"
+        self._loaded_models: dict[str, Model] = {}
+        header = folder / _HEADER_FILE
+        with self._reporting_os_errors():
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with self.locked():
+            is_new = not header.exists()
+            if is_new and self._wearer_files():
+                raise damaged(header)
+            self.secret = secret or secret_from_file(folder / _SECRET_FILE, create=is_new)
+            if is_new:
+                create_header(header, self.secret)
+            salt = read_salt(header, self.secret)
+        self._name_key = derive(self.secret, salt, "names")
+        self._record_key = derive(self.secret, salt, "records")
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep other threads and processes from writing."""
+        lock = FileLock(self._folder / "store.lock", timeout=LOCK_WAIT_SECONDS, mode=0o600)
+        with self._reporting_os_errors(), lock.acquire(poll_interval=0.005):
+            yield
+
+    def __contains__(self, user: str) -> bool:
+        with self._reporting_os_errors():
+            return self._path(user).exists()
+
+    def read(self, user: str) -> Wearer:
+        wearer = self._open(self._path(user))
+        if wearer is None:
+            raise _unknown(user)
+        return wearer
+
+    def everyone(self) -> list[Wearer]:
+        wearers = filter(None, map(self._open, self._wearer_files()))
+        return sorted(wearers, key=lambda wearer: wearer.name)
+
+    def write(self, wearer: Wearer) -> None:
+        path = self._path(wearer.name)
+        sealed = seal(self._record_key, wearer.to_json(), PREFIX + path.stem.encode())
+        write_atomically(path, PREFIX + sealed, private=True)
+
+    def delete(self, user: str) -> None:
+        """Works on a damaged record too."""
+        if user not in self:
+            raise _unknown(user)
+        self._path(user).unlink()
+        sync_directory(self._wearers)
+
+    def keep_model(self, model: Model) -> None:
+        """Call before writing a wearer who depends on `model`. Mends a damaged copy."""
+        path = self._model_path(model.digest)
+        if not path.exists() or path.read_bytes() != model.data:
+            write_atomically(path, model.data, private=True)
+
+    def load_model(self, digest: str) -> Model:
+        if digest not in self._loaded_models:
+            path = self._model_path(digest)
+            with self._reporting_os_errors():
+                data = path.read_bytes() if path.exists() else b""
+            if hashlib.sha256(data).hexdigest() != digest:
+                raise damaged(path, "refresh the wearer with their recovery code")
+            self._loaded_models[digest] = Model(data, name=str(path))
+        return self._loaded_models[digest]
+
+    def drop_unused_models(self) -> None:
+        try:
+            used = {digest for wearer in self.everyone() for digest in wearer.models}
+        except StoreError:
+            return  # The damaged wearer may yet be restored, and need any of them.
+        for path in self._models.glob("[0-9a-f]" * 64 + ".onnx"):
+            if path.stem not in used:
+                path.unlink()
+                self._loaded_models.pop(path.stem, None)
+
+    def _open(self, path: Path) -> Wearer | None:
+        with self._reporting_os_errors():
+            try:
+                data = path.read_bytes()
+            except FileNotFoundError:
+                return None
+        prefix, sealed = data[: len(PREFIX)], data[len(PREFIX) :]
+        plaintext = unseal(self._record_key, sealed, prefix + path.stem.encode())
+        if plaintext is None:
+            raise damaged(path, "remove the wearer and enrol them again")
+        return Wearer.from_json(plaintext)
+
+    def _path(self, user: str) -> Path:
+        name = hmac.digest(self._name_key, canonical_name(user).encode(), "sha256")
+        return self._wearers / f"{name[:16].hex()}.bin"
+
+    def _model_path(self, digest: str) -> Path:
+        return self._models / f"{digest}.onnx"
+
+    def _wearer_files(self) -> list[Path]:
+        return list(self._wearers.glob("[0-9a-f]" * 32 + ".bin"))
+
+    @contextmanager
+    def _reporting_os_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except Timeout as error:
+            raise StoreError(
+                f"Another process has held the store {self._folder} for "
+                f"{LOCK_WAIT_SECONDS:.0f} s. Try again, or end that process.",
+                code="store_busy",
+            ) from error
+        except OSError as error:
+            raise StoreError(
+                f"Can't use the store {self._folder}: {error.strerror or error}. "
+                "It must be a folder that you can write, on a disk with room.",
+                code="store_unavailable",
+            ) from error
+
+
+def is_store(folder: Path) -> bool:
+    return (folder / _HEADER_FILE).exists() or (folder / _WEARERS_FOLDER).exists()
+
+
+def _checked_secret(value: object) -> bytes:
+    secret = require_bytes(value, "device secret")
+    if len(secret) != SECRET_BYTES:
+        raise InputError(
+            f"The device secret must be {SECRET_BYTES} random bytes, not {len(secret)}. "
+            "Make one with os.urandom(32), and keep it in the keystore."
+        )
+    return secret
+
+
+def _unknown(user: str) -> UnknownUser:
+    return UnknownUser(f"{user!r} isn't enrolled in this store. Check the name, or enrol them.")

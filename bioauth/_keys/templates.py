@@ -1,0 +1,66 @@
+"""The rules for a wearer's set of templates: how strict a match is, and what joins or leaves."""
+
+import math
+from dataclasses import replace
+
+from bioauth._keys.wearer import Candidate, Template, Wearer
+from bioauth._model import Model
+
+MAX_TEMPLATES = 5
+CONFIRMATIONS = 3
+"""Strict matches that admit a template, and matches that retire an earlier model."""
+STRICT_SHARE = 0.8
+"""A strict match lies within this share of the threshold's angle."""
+_NARROWING_EXPONENT = 0.1
+
+
+def narrowed(threshold: float, share: float) -> float:
+    """The cosine of a share of the threshold's angle."""
+    return math.cos(math.acos(threshold) * share)
+
+
+def threshold_among(templates: int, threshold: float) -> float:
+    """Each template is one more chance for a stranger, so each is matched more tightly."""
+    return threshold if templates == 1 else narrowed(threshold, templates**-_NARROWING_EXPONENT)
+
+
+def with_template(wearer: Wearer, template: Template) -> Wearer:
+    """Add a template. A learned one replaces the last learned one, and never a trusted one."""
+    kept = [old for old in wearer.templates if old.trusted or template.trusted]
+    if len(kept) >= MAX_TEMPLATES:
+        if not template.trusted:
+            return replace(wearer, candidate=None)
+        # The first template stays: it is the enrolment, taken with the most care.
+        kept.remove(next((old for old in kept if not old.trusted), kept[1]))
+    return replace(wearer, templates=(*kept, template), candidate=None)
+
+
+def has_room_to_learn(wearer: Wearer) -> bool:
+    return sum(template.trusted for template in wearer.templates) < MAX_TEMPLATES
+
+
+def is_bound_under(wearer: Wearer, model: Model) -> bool:
+    return any(template.embedding_id == model.embedding_id for template in wearer.templates)
+
+
+def with_witness(wearer: Wearer, candidate: Candidate, witness: str) -> Wearer:
+    """Count one more strict match for the candidate, and admit it once it has enough."""
+    if witness in candidate.witnesses:
+        return wearer
+    witnesses = (*candidate.witnesses, witness)
+    if len(witnesses) >= CONFIRMATIONS:
+        return with_template(wearer, candidate.template)
+    return replace(wearer, candidate=replace(candidate, witnesses=witnesses))
+
+
+def after_match(wearer: Wearer, model: Model, *, under_model: bool) -> Wearer:
+    """Follow `model`'s calibration, and retire earlier models once it has proved itself."""
+    templates = tuple(
+        replace(old, model=model.digest) if old.embedding_id == model.embedding_id else old
+        for old in wearer.templates
+    )
+    current = tuple(old for old in templates if old.embedding_id == model.embedding_id)
+    matches = wearer.new_model_matches + 1 if under_model and current != templates else 0
+    if matches >= CONFIRMATIONS and any(template.trusted for template in current):
+        return replace(wearer, templates=current, new_model_matches=0)
+    return replace(wearer, templates=templates, new_model_matches=matches)

@@ -1,0 +1,88 @@
+"""What the store knows of one wearer, and its JSON form."""
+
+import json
+import unicodedata
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from bioauth._errors import InputError
+from bioauth._keys.binding import HelperData
+from bioauth._keys.lockout import Instant
+
+MAX_NAME_LENGTH = 200
+
+
+@dataclass(frozen=True)
+class Template:
+    helper: HelperData
+    embedding_id: str
+    model: str
+    """The SHA-256 of the store's copy of a model with that `embedding_id`."""
+    trusted: bool
+    """False if it was learned from matches alone. Such a template vouches for no other."""
+    created: float
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A template on probation. It unlocks nothing until more strict matches agree with it."""
+
+    template: Template
+    witnesses: tuple[str, ...]
+    """Keyed digests of the probes that agreed, so that none counts twice."""
+
+
+@dataclass(frozen=True)
+class Wearer:
+    name: str
+    public_key: bytes
+    recovery: bytes
+    channel: str | None
+    templates: tuple[Template, ...]
+    candidate: Candidate | None = None
+    new_model_matches: int = 0
+    """Matches in a row that needed no earlier model."""
+    failures: int = 0
+    last_failure: Instant | None = None
+
+    @property
+    def models(self) -> set[str]:
+        pending = [self.candidate.template] if self.candidate else []
+        return {template.model for template in (*self.templates, *pending)}
+
+    def to_json(self) -> bytes:
+        return json.dumps(asdict(self), default=bytes.hex, separators=(",", ":")).encode()
+
+    @classmethod
+    def from_json(cls, data: bytes) -> "Wearer":
+        fields = json.loads(data)
+        candidate, last_failure = fields["candidate"], fields["last_failure"]
+        return cls(
+            name=fields["name"],
+            public_key=bytes.fromhex(fields["public_key"]),
+            recovery=bytes.fromhex(fields["recovery"]),
+            channel=fields["channel"],
+            templates=tuple(map(_template, fields["templates"])),
+            candidate=candidate
+            and Candidate(_template(candidate["template"]), tuple(candidate["witnesses"])),
+            new_model_matches=fields["new_model_matches"],
+            failures=fields["failures"],
+            last_failure=last_failure and Instant(**last_failure),
+        )
+
+
+def canonical_name(user: object) -> str:
+    """The name in NFC, so that it is the same however a keyboard composed it."""
+    if isinstance(user, str) and user.strip() and len(user) <= MAX_NAME_LENGTH:
+        categories = {unicodedata.category(character) for character in user}
+        if categories.isdisjoint({"Cc", "Cs", "Zl", "Zp"}):
+            return unicodedata.normalize("NFC", user)
+    raise InputError(
+        f"A user name is text of 1 to {MAX_NAME_LENGTH} characters, with no control character.",
+        code="bad_user_name",
+    )
+
+
+def _template(fields: dict[str, Any]) -> Template:
+    helper = HelperData(**{name: bytes.fromhex(text) for name, text in fields["helper"].items()})
+    return Template(**{**fields, "helper": helper})
