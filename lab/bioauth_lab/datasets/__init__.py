@@ -1,0 +1,63 @@
+"""The data sets that the lab can load, by name."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from bioauth._errors import InputError
+from bioauth._readers.folder import read_people
+from bioauth._signal.recording import Recording
+from bioauth._synthetic import SyntheticPerson
+from bioauth_lab.datasets import archives, bidmc, tbme
+from bioauth_lab.datasets.dataset import Dataset, Sitting
+
+__all__ = ["DATASETS", "Dataset", "Sitting", "load_dataset"]
+
+_PUBLISHED: dict[str, Callable[[Path], list[Sitting]]] = {
+    "bidmc": bidmc.load,
+    "tbme": tbme.load,
+    "aist": archives.load_aist,
+    "stress-predict": archives.load_stress_predict,
+    "e4-stress-exercise": archives.load_e4_stress_exercise,
+    "ppg-bp": archives.load_ppg_bp,
+}
+DATASETS = (*_PUBLISHED, "synthetic", "folder")
+
+_SYNTHETIC_PEOPLE = 24
+_SYNTHETIC_SECONDS = (180, 120)
+_SYNTHETIC_RATE = 64.0
+
+
+def load_dataset(
+    name: str, data: Path | None, *, rate: float | None = None, channel: str | None = None
+) -> Dataset:
+    """Load a set from `data`. `rate` and `channel` are for a folder whose files don't say."""
+    if name not in DATASETS:
+        raise InputError(f"There is no data set {name!r}. Choose from: {', '.join(DATASETS)}.")
+    if name == "synthetic":
+        return Dataset(name, _synthetic())
+    if data is None:
+        raise InputError(f"Say where the {name} recordings are with --data DIR.")
+    if name == "folder":
+        return Dataset(name, _folder(data, rate, channel))
+    return Dataset(name, _PUBLISHED[name](data))
+
+
+def _folder(data: Path, rate: float | None, channel: str | None) -> list[Sitting]:
+    return [
+        Sitting(f"folder/{person}", path.name, recording)
+        for person, files in read_people(data, rate=rate, channel=channel).items()
+        for path, recording in files
+    ]
+
+
+def _synthetic() -> list[Sitting]:
+    def recording(number: int, sitting: int, seconds: float) -> Recording:
+        person = SyntheticPerson.numbered(number)
+        samples = person.samples(seconds, rate=_SYNTHETIC_RATE, sitting=sitting)
+        return Recording(samples, rate=_SYNTHETIC_RATE)
+
+    return [
+        Sitting(f"synthetic/{number:02d}", str(sitting), recording(number, sitting, seconds))
+        for number in range(_SYNTHETIC_PEOPLE)
+        for sitting, seconds in enumerate(_SYNTHETIC_SECONDS)
+    ]

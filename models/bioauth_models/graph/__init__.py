@@ -1,0 +1,1 @@
+"""The ONNX graph, from raw samples to an embedding, in standard operators alone."""
