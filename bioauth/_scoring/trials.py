@@ -9,8 +9,9 @@ from bioauth._arrays import Bools, Floats, Ints
 from bioauth._errors import SignalError
 from bioauth._model import Model
 from bioauth._progress import track
-from bioauth._signal.analysis import Analysis, analyse
+from bioauth._signal.analysis import Analysis
 from bioauth._signal.recording import Recording
+from bioauth._wearing.probe import analyse_enrollment, analyse_probe
 
 ENROLLMENT_SECONDS = 60.0
 PROBE_SECONDS = 10.0
@@ -117,14 +118,14 @@ class Readings:
 
 
 def read_subjects(model: Model, subjects: Sequence[Subject]) -> Readings:
-    templates = [_read(model, subject.enrollment, None) for subject in subjects]
+    templates = [_read(analyse_enrollment, model, subject.enrollment, None) for subject in subjects]
     channels = [each.channel if isinstance(each, Analysis) else None for each in templates]
     owners, rows = [], []
     for owner, subject in enumerate(track(subjects, "Scoring people")):
         for probe in subject.probes:
             choices = probe.channels if len(probe.channels) > 1 else ()
             wanted = [channel if channel in choices else None for channel in channels]
-            read = {channel: _read(model, probe, channel) for channel in set(wanted)}
+            read = {channel: _read(analyse_probe, model, probe, channel) for channel in set(wanted)}
             owners.append(owner)
             rows.append([read[channel] for channel in wanted])
     people = tuple(subject.person for subject in subjects)
@@ -135,9 +136,14 @@ def score_trials(model: Model, subjects: Sequence[Subject]) -> Trials:
     return read_subjects(model, subjects).trials()
 
 
-def _read(model: Model, recording: Recording, channel: str | None) -> Analysis | str:
+def _read(
+    analyse: Callable[[Model, Recording, str | None], Analysis],
+    model: Model,
+    recording: Recording,
+    channel: str | None,
+) -> Analysis | str:
     try:
-        return analyse(model, recording, channel=channel)
+        return analyse(model, recording, channel)
     except SignalError as error:
         return error.code
 
