@@ -1,0 +1,101 @@
+"""WFDB, EDF and .npy files."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from bioauth._errors import BioAuthError, InputError, MissingExtra
+from bioauth._readers.source import Source
+from bioauth._readers.timing import timed_source
+from bioauth._signal.channels import require_channel
+from bioauth._signal.columns import as_columns
+from bioauth._signal.limits import check_size
+from bioauth._signal.names import Role, role_of
+
+
+def read_npy(path: Path, rate: float | None, channel: str | None) -> Source:
+    with _damage_as_input_error("NumPy"):
+        # Mapped, so that a header which claims a vast array allocates nothing.
+        array = np.load(path, mmap_mode="r", allow_pickle=False)
+    return timed_source("NumPy", as_columns(array), rate, channel, named=bool(array.dtype.names))
+
+
+def read_wfdb(header: Path, channel: str | None) -> Source:
+    try:
+        import wfdb
+    except ImportError as error:
+        raise MissingExtra("Reading WFDB", "formats") from error
+    # Absolute, so that wfdb can't take the name for a cloud address.
+    name = str(header.absolute().with_suffix(""))
+    with _damage_as_input_error("WFDB"):
+        layout = wfdb.rdheader(name, rd_segments=True)
+        labels = _labels(layout.sig_name)
+        picked = _worth_reading(labels, channel)
+        check_size((layout.sig_len or 0) * len(picked))
+        record = wfdb.rdrecord(name, channels=picked)
+        columns = {labels[index]: record.p_signal[:, at] for at, index in enumerate(picked)}
+        return Source("WFDB", columns, rate=float(record.fs))
+
+
+def read_edf(path: Path, channel: str | None) -> Source:
+    try:
+        import pyedflib
+    except ImportError as error:
+        raise MissingExtra("Reading EDF", "formats") from error
+    # The library's own size check prints to stdout; without it, a cut-off file still fails.
+    size_check = pyedflib.DO_NOT_CHECK_FILE_SIZE
+    with (
+        _damage_as_input_error("EDF"),
+        pyedflib.EdfReader(str(path), pyedflib.DO_NOT_READ_ANNOTATIONS, size_check) as file,
+    ):
+        lengths = file.getNSamples()
+        if 2 * int(lengths.sum()) > path.stat().st_size:
+            raise ValueError("it is shorter than its header says")
+        labels = _labels(file.getSignalLabels())
+        picked = _worth_reading(labels, channel)
+        # Channels have their own rates, and an oximeter's "Pulse" is a slow heart rate.
+        rate = max(file.getSampleFrequency(index) for index in picked)
+        picked = [index for index in picked if file.getSampleFrequency(index) == rate]
+        check_size(int(lengths[picked].sum()))
+        columns = {labels[index]: file.readSignal(index) for index in picked}
+        return Source("EDF", columns, rate=float(rate))
+
+
+def _labels(names: list[str | None]) -> list[str]:
+    labels: list[str] = []
+    for index, name in enumerate(names, start=1):
+        label = (name or "").strip(" ,") or f"column {index}"
+        labels.append(f"{label} {index}" if label in labels else label)
+    return labels
+
+
+def _worth_reading(labels: list[str], channel: str | None) -> list[int]:
+    if channel is not None:
+        return [labels.index(require_channel(channel, labels))]
+    optical = [i for i, label in enumerate(labels) if role_of(label) in (Role.PULSE, Role.LIGHT)]
+    if optical:
+        return optical
+    # Clinical files name their signals, so among several an unknown name is not the pulse.
+    if len(labels) > 1 and any(role_of(label) is not Role.UNKNOWN for label in labels):
+        raise InputError(
+            f"No channel is named as PPG: there is only {', '.join(map(repr, labels))}. "
+            "If one of them is, name it with channel= or --channel.",
+            code="no_channel",
+        )
+    return list(range(len(labels)))
+
+
+@contextmanager
+def _damage_as_input_error(kind: str) -> Iterator[None]:
+    try:
+        yield
+    except (BioAuthError, FileNotFoundError):
+        raise
+    except Exception as error:  # the libraries' errors on a damaged file share no narrower base
+        raise InputError(
+            f"This {kind} file is damaged or of a kind that isn't read ({str(error)[:160]!r}). "
+            "Export it again.",
+            code="damaged_file",
+        ) from error

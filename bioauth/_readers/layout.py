@@ -1,0 +1,197 @@
+"""Finding a table's data, column names and stated rate among the first lines of a file."""
+
+import json
+import re
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from bioauth._errors import InputError
+from bioauth._readers.dates import is_moment
+from bioauth._readers.numbers import bare_number, is_missing, to_floats
+from bioauth._readers.source import unknown_format
+from bioauth._readers.splitting import Splitter, choose_splitter, is_value, usual_width
+from bioauth._signal.channels import FLAG_ROLES
+from bioauth._signal.columns import unnamed_channel
+from bioauth._signal.names import Role, role_of
+
+COMMENT_MARKS = ("#", "//", "%")
+_MAX_COLUMNS = 256
+_UNIT = re.compile(
+    r"[\[(']*(|-|%|[mnuµμ]?(s|sec|v)|(milli|micro|nano)?(seconds?|volts?)|min|a\.?u\.?|nu|adc|lsb"
+    r"|raw|counts?|units?|bpm|hz|m?g|na|mmhg|pm|1|[hms:.]{5,}|arb.*)[\])']*",
+    re.IGNORECASE,
+)
+_RATE_NAME = r"(?:sampl\w*[ _-]?(?:rate|freq\w*)|\bfs|\bsrate|^\W*(?:ppg )?(?:rate|freq\w*))"
+_RATE_LINES = [
+    re.compile(_RATE_NAME + r"(?:\W*hz|_hz)?[^\w.-]*(\d+(?:[.,]\d+)?)\s*(k?)", re.IGNORECASE),
+    re.compile(r"(?:ppg|pleth|bvp|sampled)[^\d,;\t]{0,20}(\d+(?:[.,]\d+)?) ?(k?)hz", re.IGNORECASE),
+]
+
+
+class Kind(Enum):
+    NUMBER = auto()
+    MOMENT = auto()
+    FLAG = auto()
+    TEXT = auto()
+
+
+@dataclass(frozen=True)
+class Layout:
+    format: str
+    splitter: Splitter
+    preamble: list[str]
+    """Every line before the first row of data."""
+    names: list[str]
+    named: bool
+    kinds: list[Kind]
+    rate: float | None
+
+
+def is_content(line: str) -> bool:
+    text = line.strip()
+    # A spreadsheet's #N/A is a missing value, not a comment.
+    return bool(text) and (not text.startswith(COMMENT_MARKS) or text.startswith("#N/A"))
+
+
+def find_layout(lines: list[str]) -> Layout:
+    content = [line for line in lines if is_content(line)]
+    splitter = choose_splitter(content)
+    rows = [splitter.split(line) for line in content[:: max(1, len(content) // 300)]]
+    width = usual_width(rows)
+    if not 0 < width <= _MAX_COLUMNS:
+        raise unknown_format("no table of numbers was found")
+    rows = [row for row in rows if len(row) == width]
+    kinds = [_kind_of([row[index] for row in rows]) for index in range(width)]
+    data = [is_content(line) and _is_data(splitter.split(line), kinds) for line in lines[:2000]]
+    if Kind.NUMBER not in kinds or sum(data) < 0.2 * sum(map(is_content, lines[:2000])):
+        raise unknown_format("no table of numbers was found")
+    if not any(data):
+        raise unknown_format("no table of numbers was found in the first 2,000 lines")
+    preamble = lines[: data.index(True)]
+
+    format, rate = splitter.format, _stated_rate(preamble)
+    names = splitter.names or _header(preamble, splitter, kinds, rows)
+    if any("OpenSignals" in line for line in preamble):
+        format = "OpenSignals"
+        names = _open_signals_names(preamble, width) or names
+    elif labels := [line.split(":=")[1] for line in preamble if "Labels:=" in line]:
+        format = "BioSPPy text"
+        names = re.findall(r"[^\s,;]+", labels[0])
+    elif names and any("sensor timestamp" in name.lower() for name in names):
+        format = "Polar Sensor Logger"
+    if names and len(names) > width and not any(map(str.strip, names[width:])):
+        names = names[:width]
+    unique = _unique(names or [], kinds)
+    kinds = [
+        Kind.FLAG if role_of(name) in FLAG_ROLES and kind is Kind.TEXT else kind
+        for name, kind in zip(unique, kinds, strict=True)
+    ]
+    return Layout(format, splitter, preamble, unique, bool(names), kinds, rate)
+
+
+def _kind_of(cells: list[str]) -> Kind:
+    filled = [cell for cell in cells if not is_missing(cell)]
+    if not filled:
+        return Kind.NUMBER if any(cell.strip() for cell in cells) else Kind.TEXT
+    if 2 * sum(bare_number(cell) is not None for cell in filled) >= len(filled):
+        return Kind.NUMBER
+    return Kind.MOMENT if 2 * sum(map(is_moment, filled)) >= len(filled) else Kind.TEXT
+
+
+def _is_data(row: list[str], kinds: list[Kind]) -> bool:
+    if any(kind is not Kind.TEXT for kind in kinds[len(row) :]):
+        return False
+    cells = [(cell, kind) for cell, kind in zip(row, kinds, strict=False) if kind is not Kind.TEXT]
+    fits = [is_moment(c) if k is Kind.MOMENT else bare_number(c) is not None for c, k in cells]
+    if len(kinds) == 1 and row[0].strip().lower() == "nan":
+        return True
+    return any(fits) and all(fit or is_missing(c) for fit, (c, _) in zip(fits, cells, strict=True))
+
+
+def _header(
+    preamble: list[str], splitter: Splitter, kinds: list[Kind], rows: list[list[str]]
+) -> list[str] | None:
+    """Of the last lines before the data, the one with the most telling names, and their units."""
+    width = 1 + max(index for index, kind in enumerate(kinds) if kind is not Kind.TEXT)
+    best: list[str] | None = None
+    best_known = 0
+    for line in [line for line in preamble if line.strip(" \t,;")][-5:]:
+        text = re.sub(r"^\s*(#+|//|%) ?", "", line)
+        cells = [cell.strip(" \t\"'") for cell in _header_cells(text, splitter, width)]
+        known = sum(role_of(cell) is not Role.UNKNOWN for cell in cells)
+        if best and len(cells) >= width and all(map(_UNIT.fullmatch, cells)):
+            units = [*cells, *[""] * len(best)]
+            best = [
+                f"{n} ({u.strip('[]()')})" if u else n for n, u in zip(best, units, strict=False)
+            ]
+        elif re.search(r"[=:]\s*\S", text) and width == 1 or any(map(is_value, cells[:1])):
+            continue
+        elif len(cells) >= width and known >= best_known and (known or is_content(line)):
+            if sum(map(bool, cells)) >= min(2, width - 1) and (is_content(line) or len(text) < 200):
+                best, best_known = cells, known
+        elif known > 1 and is_content(line) and best is None and line == preamble[-1]:
+            return _narrow_header(cells, rows, width)
+    return best
+
+
+def _header_cells(text: str, splitter: Splitter, width: int) -> list[str]:
+    if splitter.split is str.split:
+        text = re.sub(r"\s+([(\[])", r"\1", text)
+        apart = re.split(r"\s{2,}|\s*[,;]\s*", text.strip())
+        return apart if len(apart) == width else text.split()
+    return [text] if width == 1 and len(splitter.split(text)) != 2 else splitter.split(text)
+
+
+def _narrow_header(cells: list[str], rows: list[list[str]], width: int) -> list[str]:
+    """R leaves its column of row numbers unnamed. Anything else can't be lined up safely."""
+    numbers = to_floats([row[0] for row in rows[1:]])
+    whole_rising = (numbers[1:] > numbers[:-1]).all() and (numbers == numbers.round()).all()
+    if len(cells) == width - 1 and whole_rising:
+        return ["index", *cells]
+    raise InputError(
+        f"The header names {len(cells)} columns, but the rows have {width}. If commas are both "
+        "the separator and the decimal mark, save the file with semicolons; else name every column.",
+        code="bad_table",
+    )
+
+
+def _unique(names: list[str], kinds: list[Kind]) -> list[str]:
+    unique: list[str] = []
+    for index in range(len(kinds)):
+        name = names[index] if index < len(names) else ""
+        name = "".join(filter(str.isprintable, name))[:80] or unnamed_channel(index, len(kinds))
+        while name in unique:
+            name = f"{name} {index + 1}"
+        unique.append(name)
+    return unique
+
+
+def _stated_rate(preamble: list[str]) -> float | None:
+    """The rate that the lines above the data give, unless they give several."""
+    lines = [line for line in preamble if not re.search(r"(?i)filter|pass\b|cut-?off", line[:200])]
+    for pattern in _RATE_LINES:
+        found = [(line, match) for line in lines for match in pattern.findall(line[:4000])]
+        optical = [entry for entry in found if re.search(r"(?i)ppg|pleth|bvp", entry[0])]
+        rates = {
+            float(re.sub(r"^1,000$", "1000", number).replace(",", ".")) * (1000 if kilo else 1)
+            for _, (number, kilo) in optical or found
+        }
+        if len(rates) == 1:
+            return rates.pop() or None
+    return None
+
+
+def _open_signals_names(preamble: list[str], width: int) -> list[str] | None:
+    """Columns are ports, such as CH1. The JSON header says which sensor is on each."""
+    try:
+        line = next(line for line in preamble if "{" in line)
+        devices = json.loads(line[line.index("{") : line.rindex("}") + 1]).values()
+        names = []
+        for device in sorted(devices, key=lambda device: device.get("position", 0)):
+            sensors = dict(zip(device["label"], device["sensor"], strict=True))
+            for column in device["column"]:
+                sensor = str(sensors.get(column, f"{column} (marker)"))
+                names.append(str(column) if sensor in ("RAW", "CUSTOM") else sensor)
+    except (StopIteration, AttributeError, KeyError, RecursionError, TypeError, ValueError):
+        return None
+    return names if len(names) in (width, width - 1) else None

@@ -1,0 +1,137 @@
+"""Reading a table's rows into columns, a piece at a time so that memory follows the samples."""
+
+from collections import Counter
+from collections.abc import Iterable
+from itertools import zip_longest
+
+import numpy as np
+
+from bioauth._arrays import Bools, Floats
+from bioauth._errors import InputError
+from bioauth._readers.dates import DateColumn
+from bioauth._readers.layout import Kind, Layout, is_content
+from bioauth._readers.numbers import is_missing, to_floats
+from bioauth._signal.limits import check_size
+from bioauth._signal.names import Role, find_name, role_of
+
+_YES = {"true", "yes", "y", "on", "1"}
+_NO = {"false", "no", "n", "off", "0"}
+_GOOD = {"ok", "good", "valid", "normal"}
+_BAD = {"bad", "invalid", "error", "err", "fail", "failed", "poor", "artifact", "artefact"}
+_SIGNALS = (Role.PULSE, Role.LIGHT)
+_MOST_UNREADABLE = 0.05
+
+
+class Table:
+    def __init__(self, layout: Layout, channel: str | None) -> None:
+        self._layout = layout
+        self._channel = channel
+        self._picked = find_name(channel, layout.names) if isinstance(channel, str) else None
+        kinds = dict(zip(layout.names, layout.kinds, strict=True))
+        self._dates = {name: DateColumn() for name in kinds if kinds[name] is Kind.MOMENT}
+        self._pieces: dict[str, list[Floats]] = {
+            name: [] for name in kinds if kinds[name] is not Kind.TEXT
+        }
+        self._rows = 0
+        self._selector: tuple[int, str] | None = None
+        self._unreadable: Counter[str] = Counter()
+        self._examples: dict[str, str] = {}
+
+    def read(self, pieces: Iterable[list[str]]) -> tuple[dict[str, Floats], dict[str, Floats]]:
+        """The columns of numbers, and the columns of dates in seconds."""
+        for lines in pieces:
+            if rows := self._split(lines):
+                self._add(rows)
+        self._refuse_unreadable()
+        columns = {
+            name: np.concatenate(self._pieces.pop(name) or [np.empty((2, 0))[0]], axis=-1)
+            for name in list(self._pieces)
+        }
+        dates = {
+            name: column.seconds(columns.pop(name).reshape(2, -1))
+            for name, column in self._dates.items()
+        }
+        if self._selector:
+            unknown = [name for name in columns if role_of(name) is Role.UNKNOWN]
+            columns[self._selector[1]] = columns.pop(unknown[-1])
+        return columns, dates
+
+    def _split(self, lines: list[str]) -> list[list[str]]:
+        split = self._layout.splitter.split
+        rows = [split(line) for line in lines if line[:1].isdigit() or is_content(line)]
+        if self._rows == 0:
+            self._selector = self._interleaved_sensor(rows[:500])
+        if self._selector:
+            index, label = self._selector
+            rows = [row for row in rows if len(row) > index and row[index].strip() == label]
+        width = len(self._layout.names)
+        # A row with extra values is two lines run together, and none of it can be trusted.
+        return [
+            row if len(row) <= width or not "".join(row[width:]).strip() else ["nan"] * width
+            for row in rows
+            if row
+        ]
+
+    def _interleaved_sensor(self, rows: list[list[str]]) -> tuple[int, str] | None:
+        """In a table of time, sensor and value: the sensor column and the pulse's label in it."""
+        if not any(role_of(name) is Role.UNKNOWN for name in self._pieces):
+            return None
+        for index, kind in enumerate(self._layout.kinds):
+            if kind is Kind.TEXT and not any(role_of(name) in _SIGNALS for name in self._pieces):
+                labels = sorted({row[index].strip() for row in rows if len(row) > index})
+                named = find_name(self._channel, labels) if isinstance(self._channel, str) else None
+                optical = [label for role in _SIGNALS for label in labels if role_of(label) is role]
+                if len(labels) > 1 and (named or optical):
+                    return index, named or optical[0]
+        return None
+
+    def _add(self, rows: list[list[str]]) -> None:
+        layout = self._layout
+        blank = [""] * len(layout.names)
+        cells = dict(zip(layout.names, zip_longest(blank, *rows, fillvalue=""), strict=False))
+        texts = {name: list(cells[name][1:]) for name in self._pieces}
+        values = {
+            name: self._convert(name, kind, texts[name])
+            for name, kind in zip(layout.names, layout.kinds, strict=True)
+            if name in texts
+        }
+        empty = {name: np.isnan(np.atleast_2d(column)[0]) for name, column in values.items()}
+        keep = self._rows_to_keep(rows, empty)
+        for name, column in values.items():
+            self._pieces[name].append(column[..., keep])
+            if role_of(name) in (*_SIGNALS, Role.TIME) or name == self._picked:
+                for row in np.flatnonzero(empty[name] & keep):
+                    if not is_missing(texts[name][row]):
+                        self._unreadable[name] += 1
+                        self._examples.setdefault(name, texts[name][row][:40])
+        self._rows += int(np.count_nonzero(keep))
+        check_size(self._rows * max(1, sum(role_of(name) in _SIGNALS for name in values)))
+
+    @staticmethod
+    def _rows_to_keep(rows: list[list[str]], empty: dict[str, Bools]) -> Bools:
+        """A row with no number is a missing sample if it says so, and else a title or a blank."""
+        keep: Bools = ~np.all(list(empty.values()), axis=0)
+        for index in np.flatnonzero(~keep):
+            row = rows[index]
+            says_so = len(row) == 1 or any(cell.strip() for cell in row)
+            keep[index] = says_so and all(map(is_missing, row)) and "--" not in row[0][1:]
+        return keep
+
+    def _convert(self, name: str, kind: Kind, cells: list[str]) -> Floats:
+        if kind is Kind.MOMENT:
+            return self._dates[name].read(cells)
+        if kind is Kind.NUMBER:
+            return to_floats(cells)
+        good, bad = {Role.VALID: (1, 0), Role.FAULT: (0, 1)}.get(role_of(name), (0, -1))
+        meanings = dict.fromkeys(_GOOD, good) | dict.fromkeys(_BAD, bad)
+        meanings |= dict.fromkeys(_YES, 1) | dict.fromkeys(_NO, 0)
+        return np.array([meanings.get(cell.strip().lower(), np.nan) for cell in cells], dtype=float)
+
+    def _refuse_unreadable(self) -> None:
+        for name, count in self._unreadable.items():
+            if count > max(10, _MOST_UNREADABLE * self._rows):
+                raise InputError(
+                    f"{count} of the {self._rows} values of {name!r} can't be read, such as "
+                    f"{self._examples[name]!r}. Write the whole column in one format.",
+                    code="bad_table",
+                )

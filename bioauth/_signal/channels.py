@@ -1,0 +1,115 @@
+"""Which columns may hold the pulse, and which rows the device itself calls bad."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from bioauth._arrays import Bools, Floats
+from bioauth._errors import InputError, SignalError
+from bioauth._signal.names import Role, find_name, role_of
+
+FLAG_ROLES = (Role.STATUS, Role.VALID, Role.FAULT)
+_ENOUGH_TO_JUDGE = 200_000
+
+
+def pulse_channels(columns: Mapping[str, Floats], wanted: str | None) -> list[str]:
+    """The columns worth trying, the best named first."""
+    if wanted is not None:
+        return [require_channel(wanted, list(columns))]
+
+    def having(*roles: Role) -> list[str]:
+        return [name for role in roles for name in columns if role_of(name) is role]
+
+    if named := having(Role.PULSE, Role.LIGHT):
+        return named
+    # Some libraries call their PPG column "hr", so that name alone doesn't rule a column out.
+    rates = having(Role.HEART_RATE)
+    unnamed = having(Role.UNKNOWN) + [name for name in rates if _is_waveform(columns[name])]
+    if len(columns) > 1:
+        unnamed = [name for name in unnamed if not is_counter(columns[name])]
+    if unnamed:
+        return unnamed
+    if rates:
+        raise heart_rate_error(rates[0])
+    raise InputError(
+        f"No column looks like PPG: there is only {_listed(list(columns))}. "
+        "Export the raw PPG, or name its column with channel= or --channel.",
+        code="no_channel",
+    )
+
+
+def require_channel(wanted: str, names: list[str]) -> str:
+    name = find_name(wanted, names) if isinstance(wanted, str) else None
+    if name is None:
+        raise InputError(
+            f"There is no channel {wanted!r}. Choose from {_listed(names)}.", code="no_channel"
+        )
+    return name
+
+
+def heart_rate_error(name: str) -> SignalError:
+    return SignalError(
+        f"{name!r} holds heart rate or beat intervals, not PPG. Export the raw optical "
+        "waveform (often named PPG, BVP or pleth), sampled at 25 Hz or more.",
+        code="heart_rate_not_ppg",
+    )
+
+
+def has_heart_rate_values(values: Floats) -> bool:
+    """Whether the values could be beats a minute. Devices write 0 while they have no reading."""
+    readings = _finite(values)
+    readings = readings[readings != 0]
+    if len(readings) == 0:
+        return False
+    low, high = np.percentile(readings, [1, 99])
+    return bool(low >= 25 and high <= 230)
+
+
+def is_held_heart_rate(values: Floats, rate: float) -> bool:
+    """Whether this is a heart rate repeated on every row: it moves a few times a second at most."""
+    changes = np.count_nonzero(np.diff(_finite(values)))
+    seconds = min(len(values), _ENOUGH_TO_JUDGE) / rate
+    return bool(0 < changes < 2.5 * seconds) and has_heart_rate_values(values)
+
+
+def is_counter(values: Floats) -> bool:
+    """Whether the values only count up, as a clock or a sequence number does, wraps aside."""
+    steps = np.diff(_finite(values))
+    rises, falls = np.count_nonzero(steps > 0), np.count_nonzero(steps < 0)
+    return bool(rises > 0 and falls <= rises / 14)
+
+
+def flagged_rows(columns: Mapping[str, Floats], length: int) -> Bools:
+    bad = np.zeros(length, dtype=bool)
+    for name, values in columns.items():
+        role = role_of(name)
+        if role is Role.VALID:
+            bad |= values <= 0
+        elif role is Role.FAULT:
+            bad |= np.abs(values) > 0
+        elif role is Role.STATUS:
+            bad |= values < 0
+            # Devices disagree on positive codes, so they count only where 0 is plainly the norm.
+            if np.count_nonzero(values == 0) > np.count_nonzero(values > 0):
+                bad |= values > 0
+    return bad
+
+
+def _is_waveform(values: Floats) -> bool:
+    """A sampled wave moves often and in small steps; a series of rates or intervals doesn't."""
+    finite = _finite(values)
+    steps = np.diff(finite)
+    moving = steps[steps != 0]
+    if len(moving) < max(10, len(steps) / 10):
+        return False
+    turns = np.mean(np.sign(moving[1:]) != np.sign(moving[:-1]))
+    return bool(turns < 0.3 or np.std(steps) < 0.5 * np.std(finite))
+
+
+def _finite(values: Floats) -> Floats:
+    head = values[:_ENOUGH_TO_JUDGE]
+    return head[np.isfinite(head)]
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(repr(name[:40]) for name in names[:12]) + (", ..." if len(names) > 12 else "")

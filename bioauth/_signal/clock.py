@@ -1,0 +1,201 @@
+"""From the timestamps that devices write to evenly spaced samples.
+
+A sensor's own clock is steady, but its stamps are often those of a packet or of a busy phone. So
+the stamps give the rate and the places where data was lost, and the order of samples gives the
+rest, unless the signal itself shows that the sampling was uneven.
+"""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from bioauth._arrays import Floats, Ints
+from bioauth._errors import InputError
+
+_SEGMENT_GAP_SECONDS = 1.0
+_RESET_SECONDS = 2.0
+_SMOOTHING_SECONDS = 4.0
+_NEIGHBOURS = 3
+
+
+@dataclass(frozen=True)
+class Segment:
+    """Evenly spaced samples of shape (channels, samples), with NaN where one is missing."""
+
+    start: float
+    values: Floats
+
+
+@dataclass(frozen=True)
+class Clock:
+    period: float
+    anchors: Ints
+    """The rows whose stamps say something: every row, or the first of each packet."""
+    gaps: Ints
+    """The rows before which samples were lost."""
+
+
+def in_order(stamps: Floats, values: Floats) -> tuple[Floats, Floats]:
+    """Undo newest-first order, stray and missing stamps, clock resets and rows sent twice."""
+    known = np.flatnonzero(np.isfinite(stamps))
+    if len(known) == 0:
+        return np.zeros(len(stamps)), values
+    steps = np.diff(stamps[known])
+    if np.count_nonzero(steps < 0) > 2 * np.count_nonzero(steps > 0):
+        return in_order(stamps[::-1], values[:, ::-1])
+    stray = (np.abs(steps[:-1]) > _RESET_SECONDS) & (
+        np.abs(steps[:-1] + steps[1:]) < np.abs(steps[:-1]) / 10
+    )
+    known = np.delete(known, np.flatnonzero(stray) + 1)
+    if len(known) < len(stamps):
+        # A row without a stamp shares the one before it, as the rows of a packet do.
+        before = np.searchsorted(known, np.arange(len(stamps)), side="right") - 1
+        stamps = stamps[known[np.maximum(before, 0)]]
+    times = stamps - stamps[0]
+    steps = np.diff(times)
+    if (steps > 0).all():
+        return times, values
+    resets = np.where(steps < -_RESET_SECONDS, _RESET_SECONDS - steps, 0)
+    times[1:] += np.cumsum(resets)
+    if (np.diff(times) < 0).any():
+        times, values = _sorted(times, values)
+    same_time = np.diff(times) == 0
+    twice = same_time & (values[:, 1:] == values[:, :-1]).all(axis=0)
+    if np.count_nonzero(twice) >= 0.9 * np.count_nonzero(same_time):
+        keep = np.r_[True, ~twice]
+        return times[keep] - times[0], values[:, keep]
+    return times - times[0], values
+
+
+def _sorted(times: Floats, values: Floats) -> tuple[Floats, Floats]:
+    """Rows that came late move to their place; if only the stamps wobble, the rows stay."""
+    order = np.argsort(times, kind="stable")
+    moved = values[:, order]
+    smoother = np.nansum(np.abs(np.diff(moved[0]))) <= np.nansum(np.abs(np.diff(values[0])))
+    return times[order], moved if smoother else values
+
+
+def read_clock(times: Floats) -> Clock | None:
+    """The clock behind sorted stamps, or None if they are too few or too coarse to show one."""
+    waits = np.diff(times)
+    if np.count_nonzero(waits) < min(3, max(1, len(waits))):
+        return None
+    return _one_stamp_a_sample(waits) or _one_stamp_a_packet(times, waits)
+
+
+def _one_stamp_a_sample(waits: Floats) -> Clock | None:
+    usual = float(np.median(waits))
+    regular = np.abs(waits - usual) < 0.55 * usual
+    early = np.mean(waits <= 0.45 * usual)
+    if regular.mean() < 0.7 or early > 0.002:
+        return None
+    covered = float(waits[regular].sum())
+    gaps = np.flatnonzero(~regular & (waits > usual)) + 1
+    # Bursts of close stamps with a wait after each are packets too.
+    if covered < 0.6 * waits.sum() and covered < len(gaps):
+        return None
+    return Clock(covered / np.count_nonzero(regular), np.arange(len(waits) + 1), gaps)
+
+
+def _one_stamp_a_packet(times: Floats, waits: Floats) -> Clock | None:
+    span = int(np.clip(len(waits) // 8, 1, 2048))
+    rough = float(np.median(times[span:] - times[:-span])) / span
+    anchors = np.flatnonzero(waits > 0.5 * rough) + 1
+    # The first row is no anchor, since a recording can begin in the middle of a packet.
+    if len(anchors) < 2:
+        return None
+    spans, counts = np.diff(times[anchors]), np.diff(anchors)
+    usual = float(np.median(spans))
+    long = spans > 1.5 * usual
+    # After a stall the held-up samples come in a rush, so that span is no guide either.
+    ordinary = ~long & ~np.r_[False, long[:-1]]
+    if not ordinary.any():
+        return None
+    period = float(spans[ordinary].sum() / counts[ordinary].sum())
+
+    # A stall delays a few stamps; a loss delays every later one.
+    delay = times[anchors] - period * anchors
+    suspects = np.flatnonzero(long)[:, None]
+    nearby = np.arange(_NEIGHBOURS)
+    before = np.median(delay[np.maximum(suspects - nearby, 0)], axis=1)
+    after = np.median(delay[np.minimum(suspects + 1 + nearby, len(anchors) - 1)], axis=1)
+    least = max(0.6 * usual, 0.05, 5 * float(np.median(np.abs(np.diff(delay)))))
+    lost = suspects[after - before > least, 0]
+    kept = np.delete(np.arange(len(spans)), lost)
+    period = float(spans[kept].sum() / counts[kept].sum())
+    gaps = anchors[lost + 1]
+    if times[anchors[0]] > period * anchors[0] + max(least, usual):
+        anchors, gaps = np.r_[0, anchors], np.r_[anchors[0], gaps]
+    return Clock(period, anchors, gaps)
+
+
+def evenly_spaced(times: Floats, values: Floats, clock: Clock) -> list[Segment]:
+    """Lay the samples on a grid. They are interpolated only if the sampling was uneven."""
+    steady = _steady_times(times, clock)
+    uneven = _roughness(times, values[0]) < 0.8 * _roughness(steady, values[0])
+    best = times if uneven else steady
+    splits = np.flatnonzero(np.diff(best) > _SEGMENT_GAP_SECONDS) + 1
+    lost = np.zeros(len(times), dtype=bool)
+    lost[clock.gaps] = True
+    segments = []
+    for first, last in pairwise([0, *splits, len(times)]):
+        local, part = best[first:last] - best[first], values[:, first:last]
+        strides = np.where(lost[first + 1 : last], np.rint(np.diff(local) / clock.period), 1)
+        slots = np.r_[0, np.cumsum(np.maximum(strides, 1))].astype(np.int64)
+        if uneven or _drifts(local, slots, clock.period):
+            grid = _interpolated(local, part, clock.period)
+        else:
+            grid = np.full((len(part), slots[-1] + 1), np.nan)
+            grid[:, slots] = part
+        segments.append(Segment(float(best[first] - best[0]), grid))
+    return segments
+
+
+def _steady_times(times: Floats, clock: Clock) -> Floats:
+    """When each sample was taken, if the sensor's clock changes only slowly."""
+    steady = np.arange(len(times)) * clock.period
+    for first, last in pairwise([0, *clock.gaps, len(times)]):
+        low, high = np.searchsorted(clock.anchors, [first, last])
+        anchors = clock.anchors[low:high]
+        sums = np.r_[0, np.cumsum(times[anchors] - steady[anchors])]
+        reach = max(2, int(_SMOOTHING_SECONDS / clock.period * len(anchors) / (last - first)))
+        lows = np.maximum(np.arange(len(anchors)) - reach, 0)
+        highs = np.minimum(np.arange(len(anchors)) + reach + 1, len(anchors))
+        delay = (sums[highs] - sums[lows]) / (highs - lows)
+        steady[first:last] += np.interp(np.arange(first, last), anchors, delay)
+    return np.maximum.accumulate(steady)
+
+
+def _roughness(times: Floats, signal: Floats) -> float:
+    """How far samples lie from the line through their neighbours, if taken at these times."""
+    times, signal = times[:100_000], signal[:100_000]
+    waits = np.diff(times)
+    if len(times) < 3 or np.mean(waits <= 0) > 0.05:
+        return np.inf
+    share = waits[:-1] / np.maximum(waits[:-1] + waits[1:], 1e-9)
+    expected = signal[:-2] + share * (signal[2:] - signal[:-2])
+    return float(np.nansum(np.abs(signal[1:-1] - expected)))
+
+
+def _drifts(times: Floats, slots: Ints, period: float) -> bool:
+    """Whether the rate strays by over 2% anywhere."""
+    block = max(1, min(int(10 / period), len(times) - 1))
+    expected = np.diff(slots[::block]) * period
+    return bool((np.abs(np.diff(times[::block]) - expected) > 0.02 * expected + period).any())
+
+
+def _interpolated(times: Floats, values: Floats, period: float) -> Floats:
+    grid = np.arange(int(times[-1] / period) + 1) * period
+    spaced = np.array([np.interp(grid, times, channel) for channel in values])
+    after = np.clip(np.searchsorted(times, grid), 1, len(times) - 1)
+    spaced[:, times[after] - times[after - 1] > max(0.1, 3 * period)] = np.nan
+    return spaced
+
+
+def no_clock_error() -> InputError:
+    return InputError(
+        "The timestamps are too few or too coarse to give the sample rate; a spreadsheet may "
+        "have rounded them. Export them in full, or pass the rate in Hz, as rate= or --rate.",
+        code="no_rate",
+    )

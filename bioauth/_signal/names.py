@@ -1,0 +1,74 @@
+"""What a column holds, going by its name."""
+
+import re
+from enum import Enum, auto
+from functools import lru_cache
+
+
+class Role(Enum):
+    PULSE = auto()
+    LIGHT = auto()
+    """One wavelength or photodiode: a pulse, unless a column is named as the pulse itself."""
+    UNKNOWN = auto()
+    HEART_RATE = auto()
+    TIME = auto()
+    STATUS = auto()
+    VALID = auto()
+    FAULT = auto()
+    OTHER = auto()
+
+
+# The first match wins, so "PPG status" is a status and "ambient PPG" is not a pulse.
+_PATTERNS = [
+    (Role.FAULT, r"errors?|err|bad|invalid|arti[fe]+acts?|fault|(lead|sensor|probe) ?off"),
+    (Role.FAULT, r"off ?(wrist|body)|saturated|corrupt(ed)?"),
+    (Role.VALID, r"valid(ity)?|ok|good|worn|on ?(wrist|body)|contact|wearing"),
+    (Role.STATUS, r"status|flags?"),
+    (Role.OTHER, r"amb(ient)?\w*|dark|background|als|quality|sqi|confidence|gain|current"),
+    (Role.TIME, r"\w*time\w*|date|datum|epoch|millis|micros|nanos|elapsed|clock|\w*zeit\w*"),
+    (Role.TIME, r"temps|tiempo|tempo|tijd|tid|czas|время|时间戳?|時間|時刻|(data )?received"),
+    (Role.HEART_RATE, r"hr|bpm|heart ?rate|pulse ?rate|pr|ibi|rri?|ppi?|hrv|interval|心率"),
+    (Role.OTHER, r"spo|sao|oxygen|perfusion|peaks?|onsets?|rate|fs|hz|frequency|count(er)?$"),
+    (Role.PULSE, r"ppg\w*|\w*pleth\w*|bvp|pulse ?(wave\w*)?|puls|脉搏波?"),
+    (Role.OTHER, r"acc\w*|gyr\w*|mag\w*|ecg|ekg|eeg|emg|eog|eda|gsr|resp\w*|temp\w*|co|abp|art"),
+    (Role.OTHER, r"cvp|pap|icp|bp|pressure|batt\w*|rssi|steps|id|index|idx|n ?seq|sequence|frame"),
+    (Role.OTHER, r"packet|label|marker|event|annotations?|subject|unnamed|activity|age"),
+    (Role.LIGHT, r"green|red|blue|ir|infra ?red|led|optical|photo\w*"),
+]
+_WHOLE_NAMES = [
+    (Role.TIME, r"(t|ts)( (s|sec|ms|us|μs|ns))?|s|secs?|(milli|micro|nano)?seconds|ms|us|μs|ns"),
+    (Role.LIGHT, r"[rgb]( mean| avg)?"),
+    (Role.OTHER, r"[ag] ?[xyz]|z|i{1,3}|av[rlf]|mcl|di|do|pi|n|no|nr|row"),
+]
+
+
+def words(name: str) -> str:
+    """A name in lower case, with one space between its words and no digits or punctuation."""
+    apart = re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", name)
+    return " ".join(re.findall(r"[^\W\d_]+", apart.casefold()))
+
+
+@lru_cache(maxsize=1024)
+def role_of(name: str) -> Role:
+    # "PPG (counts, 64 Hz)" is a pulse, so brackets speak only when the rest doesn't.
+    for text in (words(re.sub(r"[(\[].*", "", name)), words(name)):
+        for role, pattern in _WHOLE_NAMES:
+            if re.fullmatch(pattern, text):
+                return role
+        for role, pattern in _PATTERNS:
+            if re.search(rf"\b(?:{pattern})\b", text):
+                if role is Role.PULSE and "bpm" in words(name):
+                    return Role.HEART_RATE
+                return role
+    return Role.UNKNOWN
+
+
+def find_name(wanted: str, names: list[str] | tuple[str, ...]) -> str | None:
+    """The name that `wanted` means, whatever its letter case and punctuation."""
+    if wanted in names:
+        return wanted
+    return next((name for name in names if _plain(name) == _plain(wanted)), None)
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\W_]+", "", name.casefold())

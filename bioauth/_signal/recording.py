@@ -1,0 +1,155 @@
+"""A PPG recording on an even time grid."""
+
+import copy
+import math
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bioauth._arrays import Floats
+from bioauth._errors import InputError, SignalError
+from bioauth._signal import clock
+from bioauth._signal.channels import (
+    flagged_rows,
+    has_heart_rate_values,
+    heart_rate_error,
+    pulse_channels,
+    require_channel,
+)
+from bioauth._signal.clock import Segment
+from bioauth._signal.columns import as_columns, as_seconds
+from bioauth._signal.limits import (
+    HOW_TO_GIVE_RATE,
+    as_rate,
+    check_rate,
+    check_rates_agree,
+    check_size,
+)
+from bioauth._signal.repair import Stretch, repair
+
+__all__ = ["Recording", "Stretch"]
+
+_FASTEST_HEART_RATE_SERIES = 10.0
+
+
+class Recording:
+    """PPG samples and their timing. It copies what it is given, and never changes.
+
+    `samples` is one channel (a list or an array), a 2-D array of channels, or a dict of channels
+    by name. NaN marks a missing sample. Give `rate` in Hz, or `timestamps` in seconds, one for
+    each sample. `channel` names the pulse channel; without it, channels that hold something else
+    are set aside, and the best of the rest is chosen when the recording is used.
+    """
+
+    def __init__(
+        self,
+        samples: ArrayLike | Mapping[str, ArrayLike],
+        rate: float | None = None,
+        *,
+        timestamps: ArrayLike | None = None,
+        channel: str | None = None,
+    ) -> None:
+        stated = None if rate is None else as_rate(rate)
+        columns = as_columns(samples)
+        self._channels = tuple(pulse_channels(columns, channel))
+        values = np.array([columns[name] for name in self._channels])
+        check_size(values.size)
+        others = {name: column for name, column in columns.items() if name not in self._channels}
+        values[:, flagged_rows(others, values.shape[1])] = np.nan
+        if timestamps is not None:
+            self._rate, self._segments = self._timed(values, timestamps, stated)
+        elif stated is not None:
+            self._check_rate(stated, values)
+            self._rate, self._segments = stated, [Segment(0.0, values)]
+        else:
+            raise InputError(
+                f"The sample rate is needed, and there are no timestamps. {HOW_TO_GIVE_RATE}",
+                code="no_rate",
+            )
+        last = self._segments[-1]
+        self._seconds: float = last.start + last.values.shape[1] / self._rate
+
+    @property
+    def rate(self) -> float:
+        """Samples a second."""
+        return self._rate
+
+    @property
+    def seconds(self) -> float:
+        """The length from first sample to last, gaps included."""
+        return self._seconds
+
+    @property
+    def channels(self) -> tuple[str, ...]:
+        """The channels that may hold the pulse, the best named first."""
+        return self._channels
+
+    def window(self, start: float, stop: float | None = None) -> "Recording":
+        """The part from `start` to `stop`, in seconds from the beginning. It shares memory."""
+        if not (start >= 0 and (stop is None or stop >= start)):
+            raise InputError(f"A window needs 0 <= start <= stop, not {start} and {stop}.")
+        start = min(start, self._seconds)
+        stop = self._seconds if stop is None else min(stop, self._seconds)
+        part = copy.copy(self)
+        part._seconds = stop - start
+        part._segments = []
+        for segment in self._segments:
+            first, last = (
+                max(0, math.ceil((edge - segment.start) * self._rate - 1e-6))
+                for edge in (start, stop)
+            )
+            if (values := segment.values[:, first:last]).size:
+                begins = max(0.0, segment.start + first / self._rate - start)
+                part._segments.append(Segment(begins, values))
+        return part
+
+    def stretches(self, channel: str | None = None) -> list[Stretch]:
+        """One channel (by default the first) as repaired runs, split at its long gaps."""
+        row = self._row(channel)
+        return [
+            stretch
+            for segment in self._segments
+            for stretch in repair(segment.values[row], self._rate, segment.start)
+        ]
+
+    def __repr__(self) -> str:
+        return f"<Recording: {self._seconds:.1f} s at {self._rate:.4g} Hz, {self._channels}>"
+
+    def _row(self, channel: str | None) -> int:
+        if channel is None:
+            return 0
+        return self._channels.index(require_channel(channel, list(self._channels)))
+
+    def _unrepaired(self, channel: str) -> Floats:
+        """The samples that are there, end to end, for telling why a recording is unusable."""
+        row = self._row(channel)
+        values = np.concatenate([np.empty(0), *(part.values[row] for part in self._segments)])
+        present: Floats = values[np.isfinite(values)]
+        return present
+
+    def _timed(
+        self, values: Floats, timestamps: ArrayLike, stated: float | None
+    ) -> tuple[float, list[Segment]]:
+        times, ordered = clock.in_order(as_seconds(timestamps, values.shape[1]), values)
+        found = clock.read_clock(times)
+        if found is None:
+            if stated is not None:
+                self._check_rate(stated, values)
+                return stated, [Segment(0.0, values)]
+            if values.shape[1] < 2:
+                raise SignalError(
+                    "The recording is too short: it has under two samples. Record 10 s or more.",
+                    code="too_short",
+                )
+            raise clock.no_clock_error()
+        rate = float(f"{1 / found.period:.6g}")
+        self._check_rate(rate, values)
+        if stated is not None:
+            check_rates_agree(stated, rate, "the timestamps say")
+        return rate, clock.evenly_spaced(times, ordered, found)
+
+    def _check_rate(self, rate: float, values: Floats) -> None:
+        if rate < _FASTEST_HEART_RATE_SERIES and has_heart_rate_values(values[0]):
+            raise heart_rate_error(self._channels[0])
+        check_rate(rate)

@@ -1,0 +1,77 @@
+"""Why a recording can't be used, and what to do about it."""
+
+import numpy as np
+
+from bioauth._errors import SignalError
+from bioauth._signal.channels import heart_rate_error, is_held_heart_rate
+from bioauth._signal.recording import Recording
+from bioauth._signal.windows import WINDOW_SECONDS, Verdict, Window, is_clipped
+
+_FEWEST_LEVELS = 4
+
+
+def too_short(seconds: float, needed: float) -> SignalError:
+    advice = f"; {WINDOW_SECONDS:g} s is better" if needed < WINDOW_SECONDS else ""
+    return SignalError(
+        f"The recording is too short: {seconds:.1f} s. Record at least {needed:g} s{advice}.",
+        code="too_short",
+    )
+
+
+def diagnose(
+    recording: Recording, channel: str, windows: list[Window], needed: float, min_quality: float
+) -> SignalError:
+    """The main reason why `windows` hold less than `needed` seconds of usable pulse."""
+    samples = recording._unrepaired(channel)
+    present = len(samples) / recording.rate
+    seconds = {
+        verdict: sum(window.seconds for window in windows if window.verdict is verdict)
+        for verdict in Verdict
+    }
+    usable, judged = seconds[Verdict.USABLE], sum(seconds.values())
+    moving = sum(len(part.samples) for part in recording.stretches(channel)) / recording.rate
+
+    if is_held_heart_rate(samples, recording.rate):
+        return heart_rate_error(channel)
+    if len(samples) == 0:
+        return _no_signal(f"every sample of {channel!r} is missing or flagged as bad")
+    if len(np.unique(samples[:1_000_000])) < _FEWEST_LEVELS or moving < 0.2 * present:
+        return _no_signal(f"{channel!r} is flat")
+    if seconds[Verdict.CLIPPED] > 0.5 * (judged - usable):
+        return _clipped()
+    if moving < 0.5 * present:
+        return _no_signal(f"{channel!r} is flat for most of the recording")
+    if not windows and is_clipped(samples) and moving < present:
+        return _clipped()
+    if judged < needed:
+        return SignalError(
+            f"Gaps leave only {judged:.1f} s of unbroken signal, and {needed:g} s is needed. "
+            "Check the sensor's contact and its connection, and record for longer.",
+            code="poor_signal",
+        )
+    if not usable and np.mean([window.output.quality for window in windows]) < 0.6 * min_quality:
+        return SignalError(
+            f"No pulse was found in {channel!r}, only noise. Keep the sensor snug and still, and "
+            f"check that this is the PPG channel and that its rate is {recording.rate:.4g} Hz.",
+            code="no_pulse",
+        )
+    return SignalError(
+        f"The pulse is too noisy: {usable:.0f} s of {recording.seconds:.0f} s is usable, and "
+        f"{needed:g} s is needed. Keep the sensor snug and still, and record again.",
+        code="poor_signal",
+    )
+
+
+def _no_signal(cause: str) -> SignalError:
+    return SignalError(
+        f"There is no signal: {cause}. Check that the sensor is on and touches the skin.",
+        code="flat",
+    )
+
+
+def _clipped() -> SignalError:
+    return SignalError(
+        "The signal is clipped: the sensor is saturated, which cuts off the beats. "
+        "Lower its gain or LED current, or loosen it, and record again.",
+        code="clipped",
+    )

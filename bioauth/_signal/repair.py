@@ -1,0 +1,103 @@
+"""Mending one evenly spaced channel. An ordinary signal passes through unchanged."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from bioauth._arrays import Bools, Floats, Ints
+
+MAX_BRIDGE_SECONDS = 0.25
+_STUCK_SECONDS = 2.0
+_STEP_RATIO = 5.0
+_STEP_SECONDS = 0.03
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """An unbroken run of finite, evenly spaced samples, and what it took to make it so."""
+
+    start: float
+    """Seconds from the start of the recording."""
+    samples: Floats
+    bridged: int = 0
+    """Samples that were filled in."""
+    steps: int = 0
+    """Jumps and spikes that were taken out."""
+
+
+def repair(values: Floats, rate: float, start: float) -> list[Stretch]:
+    """Split at long gaps and where the sensor stuck, then mend each part."""
+    present = np.flatnonzero(np.isfinite(values))
+    present = present[~_stuck(values[present], rate)]
+    breaks = np.flatnonzero(np.diff(present) - 1 > MAX_BRIDGE_SECONDS * rate) + 1
+    stretches = []
+    for rows in np.split(present, breaks):
+        if len(rows) < 2:
+            continue
+        samples, steps = _without_steps(values[rows], rows, rate)
+        bridged = int(rows[-1] - rows[0]) + 1 - len(rows)
+        if bridged:
+            samples = np.interp(np.arange(rows[0], rows[-1] + 1), rows, samples)
+        samples = _without_repeats(samples, rate)
+        samples.flags.writeable = False
+        stretches.append(Stretch(start + int(rows[0]) / rate, samples, bridged, steps))
+    return stretches
+
+
+def _runs(samples: Floats) -> tuple[Ints, Ints]:
+    """The starts and lengths of the runs of equal values."""
+    starts = np.flatnonzero(np.r_[True, samples[1:] != samples[:-1]])
+    return starts, np.diff(starts, append=len(samples))
+
+
+def _stuck(samples: Floats, rate: float) -> Bools:
+    _, lengths = _runs(samples)
+    return np.repeat(lengths >= _STUCK_SECONDS * rate, lengths)
+
+
+def _without_repeats(samples: Floats, rate: float) -> Floats:
+    """Smooth the staircase left by a logger that polls faster than its sensor samples."""
+    starts, lengths = _runs(samples)
+    if np.count_nonzero(lengths == 1) > 0.05 * len(lengths):
+        return samples
+    hold = float(np.median(lengths))
+    if hold > rate / 20:
+        return samples
+    # A run longer than one hold is a true plateau, and keeps both its ends.
+    inset = (np.minimum(lengths, hold) - 1) / 2
+    knots = np.column_stack([starts + inset, starts + lengths - 1 - inset]).ravel()
+    smooth: Floats = np.interp(np.arange(len(samples)), knots, np.repeat(samples[starts], 2))
+    return smooth
+
+
+def _without_steps(samples: Floats, rows: Ints, rate: float) -> tuple[Floats, int]:
+    """Take out gain steps and spikes: sudden moves far steeper than the pulse around them."""
+    second = round(rate)
+    if len(samples) <= 3 * second:
+        return samples, 0
+    strides = np.diff(rows)
+    slopes = np.diff(samples) / strides
+    sizes = np.abs(slopes)
+    steepest = np.maximum.reduceat(sizes, np.arange(0, len(sizes), second))
+    if steepest.max() <= _STEP_RATIO * steepest[:-1].min():
+        return samples, 0
+    # The livelier side sets the scale, so a pulse that begins after a lull is no step.
+    sides = np.median(sliding_window_view(np.pad(steepest, 5, mode="reflect"), 5), axis=1)
+    usual = np.repeat(np.maximum(sides[:-6], sides[6:]), second)[: len(sizes)]
+    steep = (sizes > 2 * usual) & (usual > 0)
+    edges = np.flatnonzero(np.diff(steep, prepend=False, append=False)).reshape(-1, 2)
+    brief = edges[edges[:, 1] - edges[:, 0] <= max(2, _STEP_SECONDS * rate)]
+    jumps = [
+        (first, last)
+        for first, last in brief
+        if sizes[first:last].max() > _STEP_RATIO * usual[first]
+    ]
+    if not jumps:
+        return samples, 0
+    shifts = np.zeros(len(samples))
+    for first, last in jumps:
+        around = [index for index in (first - 1, last) if 0 <= index < len(slopes)]
+        excess = slopes[first:last] - slopes[around].mean()
+        shifts[first + 1 : last + 1] = excess * strides[first:last]
+    return samples - np.cumsum(shifts), len(jumps)

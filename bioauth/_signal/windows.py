@@ -1,0 +1,66 @@
+"""Cutting a channel into windows of about 10 s, and judging each."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import StrEnum
+
+import numpy as np
+
+from bioauth._arrays import Floats
+from bioauth._model import GraphOutput, Model
+from bioauth._signal.repair import Stretch
+
+WINDOW_SECONDS = 10.0
+_SHORTEST_SECONDS = 3.0
+_CLIPPED_SHARE = 0.2
+
+
+class Verdict(StrEnum):
+    USABLE = "usable"
+    CLIPPED = "clipped"
+    POOR = "poor"
+    UPSIDE_DOWN = "upside down"
+    """The graph took this window the other way up from the rest of the recording."""
+
+
+@dataclass(frozen=True)
+class Window:
+    start: float
+    seconds: float
+    verdict: Verdict
+    output: GraphOutput
+
+    @property
+    def kept(self) -> int:
+        return int(np.count_nonzero(self.output.beat_kept))
+
+
+def cut(stretches: list[Stretch], rate: float) -> Iterator[tuple[float, Floats]]:
+    """Each window's start and samples. A stretch is shared out evenly, so no tail is lost."""
+    for stretch in stretches:
+        seconds = len(stretch.samples) / rate
+        if seconds < _SHORTEST_SECONDS:
+            continue
+        start = stretch.start
+        for samples in np.array_split(stretch.samples, max(1, round(seconds / WINDOW_SECONDS))):
+            yield start, samples
+            start += len(samples) / rate
+
+
+def judge(model: Model, start: float, samples: Floats, rate: float) -> Window:
+    output = model.run(samples, rate)
+    if is_clipped(samples):
+        verdict = Verdict.CLIPPED
+    elif output.quality >= model.min_quality and output.beat_kept.any():
+        verdict = Verdict.USABLE
+    else:
+        verdict = Verdict.POOR
+    return Window(start, len(samples) / rate, verdict, output)
+
+
+def is_clipped(samples: Floats) -> bool:
+    """Whether so much of the signal sits at its limits that the beats have lost their shape."""
+    low, high = samples.min(), samples.max()
+    margin = 1e-3 * (high - low)
+    at_limit = (samples <= low + margin) | (samples >= high - margin)
+    return bool(np.count_nonzero(at_limit) > _CLIPPED_SHARE * len(samples))
