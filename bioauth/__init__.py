@@ -3,6 +3,46 @@
 The names in `__all__` are the public API. Everything else is private and may change.
 """
 
-from bioauth._errors import BioAuthError, InputError, ModelError, SignalError
+from bioauth._authenticator import Authenticator, Decision, Enrollment
+from bioauth._errors import (
+    BioAuthError,
+    InputError,
+    InvalidSignature,
+    LockedOut,
+    ModelError,
+    NotRecognized,
+    SignalError,
+    StoreError,
+    UnknownUser,
+)
+from bioauth._keys.lockout import Lockout
+from bioauth._keys.signing import UnlockedKey, verify_signature
+from bioauth._scoring.matcher import Matcher
+from bioauth._signal.recording import Recording
+from bioauth._wearing.capture import Capture, Progress
+from bioauth._wearing.monitor import Monitor, MonitorState, Status
 
-__all__ = ["BioAuthError", "InputError", "ModelError", "SignalError"]
+__all__ = [
+    "Authenticator",
+    "BioAuthError",
+    "Capture",
+    "Decision",
+    "Enrollment",
+    "InputError",
+    "InvalidSignature",
+    "LockedOut",
+    "Lockout",
+    "Matcher",
+    "ModelError",
+    "Monitor",
+    "MonitorState",
+    "NotRecognized",
+    "Progress",
+    "Recording",
+    "SignalError",
+    "Status",
+    "StoreError",
+    "UnknownUser",
+    "UnlockedKey",
+    "verify_signature",
+]

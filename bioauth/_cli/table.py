@@ -17,6 +17,7 @@ COMMANDS = {
     "verify": Entry(f"{_SDK}.wearers:verify", "check a recording against an enrolled wearer"),
     "sign": Entry(f"{_SDK}.wearers:sign", "sign a message with the key that a pulse unlocks"),
     "refresh": Entry(f"{_SDK}.wearers:refresh", "add a template for the same key"),
+    "new-code": Entry(f"{_SDK}.wearers:new_code", "replace a wearer's recovery code"),
     "users": Entry(f"{_SDK}.wearers:users", "list the enrolled wearers"),
     "remove": Entry(f"{_SDK}.wearers:remove", "erase a wearer's enrolment"),
     "inspect": Entry(f"{_SDK}.inspect:inspect", "show what was understood of a recording"),

@@ -1,4 +1,4 @@
-"""A store's first file, which tells a wrong device secret from damage, and the secret's own file."""
+"""A store's header, which tells a wrong device secret from damage, and the secret's own file."""
 
 import hashlib
 import hmac
