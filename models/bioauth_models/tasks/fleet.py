@@ -1,0 +1,157 @@
+"""The default task: an embedding that suits the fleet's sensor, with nothing per person in it.
+
+A device knows one person. It pulls each beat towards its wearer's anchor and away from
+strangers, who are drawn from the Gaussian that earlier rounds' summed moments describe. The
+last layer is then whitened against the scatter of beats around their anchors.
+"""
+
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from bioauth._arrays import Floats, Tensors, unit
+from bioauth._errors import InputError
+from bioauth._protocol.step import Recipe
+from bioauth_models.gradients import clipped_sum
+from bioauth_models.network import EMBEDDING_SIZE, PulseNetwork
+from bioauth_models.tasks.base import LocalData
+from bioauth_models.tasks.parts import (
+    Layout,
+    Part,
+    beats_per_device,
+    clipped_rows,
+    first_statistics,
+)
+
+_MASS = "statistics.mass"
+_MEAN = "statistics.mean"
+_SECOND = "statistics.second_moment"
+_SCATTER = "statistics.scatter"
+_UPPER = np.triu_indices(EMBEDDING_SIZE)
+_MOMENT_SIZES = {_MASS: 1, _MEAN: EMBEDDING_SIZE, _SECOND: len(_UPPER[0]), _SCATTER: len(_UPPER[0])}
+_MOMENT_SHARES = {_MASS: 0.01, _MEAN: 0.03, _SECOND: 0.08, _SCATTER: 0.13}
+_GRADIENT_SHARE = 0.75
+_MOMENT_KEEP = 0.85
+_RESIDUAL_BOUND = 0.5
+
+_LEARNING_RATE = 0.1
+_MOMENTUM = 0.5
+_STRANGERS = 256
+_SCALE = 12.0
+_BATCH = 128
+_SHRINKAGE = 0.1
+_CENTRING = 0.0
+
+
+class FleetTask:
+    name = "fleet"
+
+    def start(self, network: Tensors, *, classes: int) -> Tensors:
+        moments = {name: np.zeros(size, dtype=np.float32) for name, size in _MOMENT_SIZES.items()}
+        return PulseNetwork.holding(network).tensors() | moments | first_statistics(clip=10.0)
+
+    def recipe(self, state: Tensors) -> Recipe:
+        layout = _layout()
+        # The first round only learns what strangers look like.
+        gain = -_LEARNING_RATE / beats_per_device(state) if _has_moments(state) else 0.0
+        weights = [layout.segment(name, gain, momentum=_MOMENTUM) for name in _weight_sizes()]
+        moments = [layout.segment(name, 1.0, keep=_MOMENT_KEEP) for name in _MOMENT_SIZES]
+        return layout.recipe(state, weights + moments)
+
+    def contribute(self, state: Tensors, recipe: Recipe, data: LocalData) -> Floats:
+        _layout().check(recipe)
+        if len(data.anchor) == 0:
+            raise InputError("The fleet task needs anchor beats. Record a minute of the wearer.")
+        network = PulseNetwork.holding(state)
+        anchor = unit(network.embed(data.anchor).mean(axis=0))
+        losses = _contrast(anchor, _strangers(state))
+
+        sums: dict[str, Floats] = {name: np.zeros(size) for name, size in _weight_sizes().items()}
+        norms, embeddings = [np.zeros(0)], [np.zeros((0, EMBEDDING_SIZE))]
+        for start in range(0, len(data.beats), _BATCH):
+            beats = torch.tensor(data.beats[start : start + _BATCH], dtype=torch.float32)
+            batch = clipped_sum(network, beats, losses, recipe.clip)
+            for name, gradient in batch.gradients.items():
+                sums[name] += gradient.numpy().ravel() / recipe.clip
+            norms.append(batch.norms.numpy())
+            embeddings.append(batch.embeddings.numpy())
+        sums |= _moments(unit(np.concatenate(embeddings)), anchor)
+        return _layout().update(sums, np.concatenate(norms), recipe.clip)
+
+    def finish(self, state: Tensors) -> Tensors:
+        tensors = PulseNetwork.holding(state).tensors()
+        if _has_moments(state):
+            variances, axes = np.linalg.eigh(_matrix(state, _SCATTER))
+            whitening = (axes / np.sqrt(1 + np.maximum(variances, 0) / _SHRINKAGE)) @ axes.T
+            for name in ("output.weight", "output.bias"):
+                tensors[name] = (whitening @ tensors[name]).astype(np.float32)
+        return tensors
+
+
+@cache
+def _weight_sizes() -> dict[str, int]:
+    return {name: weight.numel() for name, weight in PulseNetwork().named_parameters()}
+
+
+@cache
+def _layout() -> Layout:
+    moments = [Part({name: size}, _MOMENT_SHARES[name]) for name, size in _MOMENT_SIZES.items()]
+    return Layout(FleetTask.name, Part(_weight_sizes(), _GRADIENT_SHARE), *moments)
+
+
+def _has_moments(state: Tensors) -> bool:
+    return bool(state[_MASS].item() > 0)
+
+
+def _moments(embeddings: Floats, anchor: Floats) -> dict[str, Floats]:
+    directions = clipped_rows(embeddings, 1.0)
+    residuals = clipped_rows(embeddings - anchor, _RESIDUAL_BOUND)
+    return {
+        _MASS: np.array(float(len(directions))),
+        _MEAN: directions.sum(axis=0),
+        _SECOND: _packed(directions.T @ directions),
+        _SCATTER: _packed(residuals.T @ residuals),
+    }
+
+
+def _packing_weights() -> Floats:
+    """An entry off the diagonal stands for two, so packing keeps the Frobenius norm."""
+    return np.where(_UPPER[0] == _UPPER[1], 1.0, np.sqrt(2))
+
+
+def _packed(symmetric: Floats) -> Floats:
+    packed: Floats = symmetric[_UPPER] * _packing_weights()
+    return packed
+
+
+def _matrix(state: Tensors, name: str) -> Floats:
+    """A summed moment, per beat."""
+    matrix = np.zeros((EMBEDDING_SIZE, EMBEDDING_SIZE))
+    matrix[_UPPER] = matrix.T[_UPPER] = state[name] / _packing_weights() / state[_MASS].item()
+    return matrix
+
+
+def _strangers(state: Tensors) -> Floats:
+    """Drawn from public state with a fixed seed, so they depend on nobody's beats."""
+    draws = np.random.default_rng(0).standard_normal((_STRANGERS, EMBEDDING_SIZE))
+    if not _has_moments(state):
+        return unit(draws)
+    mean = state[_MEAN] / state[_MASS].item()
+    variances, axes = np.linalg.eigh(_matrix(state, _SECOND) - np.outer(mean, mean))
+    # Noise spreads the eigenvalues as far above zero as below it.
+    variances = np.maximum(variances - max(-variances.min(), 0), 0)
+    return unit(mean + (draws * np.sqrt(variances)) @ axes.T)
+
+
+def _contrast(anchor: Floats, strangers: Floats) -> Callable[[Tensor], Tensor]:
+    candidates = torch.tensor(np.vstack([anchor, strangers]), dtype=torch.float32)
+
+    def losses(embeddings: Tensor) -> Tensor:
+        logits = _SCALE * functional.normalize(embeddings, dim=1) @ candidates.T
+        return logits.logsumexp(dim=1) - logits[:, 0]
+
+    return losses
