@@ -1,0 +1,78 @@
+"""`bioauth experiment`."""
+
+from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from bioauth._cli.command import Outcome, Runner
+from bioauth._errors import InputError
+from bioauth._progress import note
+from bioauth_lab.evaluation import inputs
+from bioauth_lab.evaluation.cautions import cautions_about
+from bioauth_lab.evaluation.protocols import PROTOCOLS, sittings_by_person
+from bioauth_lab.evaluation.tables import aligned
+from bioauth_lab.experiments import EXPERIMENTS, run_experiment
+from bioauth_lab.experiments.experiment import Setup
+
+MAX_PEOPLE = 50
+"""Experiments replay hours of signal, so a larger set is sampled."""
+
+# Plain "aist" is all of its sittings, where the protocols take a few.
+_SETS = {"aist": replace(PROTOCOLS["aist-cross-day"], pick=list), **PROTOCOLS}
+
+
+def experiment(parser: ArgumentParser) -> Runner:
+    parser.add_argument("name", choices=EXPERIMENTS, metavar="EXPERIMENT")
+    inputs.add_data_options(parser, _SETS, required=True)
+    inputs.add_model_options(parser)
+    parser.add_argument("--seed", type=int, default=0, help="for the random choices (default: 0)")
+    parser.add_argument(
+        "--out",
+        type=Path,
+        metavar="DIR",
+        help="where results.csv and the plots go (default: run/EXPERIMENT/NAME)",
+    )
+    parser.formatter_class = RawDescriptionHelpFormatter
+    parser.epilog = "experiments:\n" + aligned([["", *entry] for entry in EXPERIMENTS.items()])
+    return _run
+
+
+def _run(arguments: Namespace) -> Outcome:
+    if arguments.seed < 0:
+        raise InputError(f"--seed must be 0 or more, not {arguments.seed}.")
+    protocol = _SETS[arguments.dataset]
+    model = inputs.open_model(arguments.model)
+    people = sittings_by_person(
+        inputs.open_dataset(protocol.dataset, model, arguments), protocol.pick
+    )
+    if len(people) > MAX_PEOPLE:
+        note(f"Using {MAX_PEOPLE} of the {len(people)} people, chosen by the seed.")
+        order = np.random.default_rng(arguments.seed).permutation(list(people)).tolist()
+        people = {person: people[person] for person in order[:MAX_PEOPLE]}
+    out = arguments.out or Path("run", arguments.name, arguments.dataset)
+    out.mkdir(parents=True, exist_ok=True)
+
+    findings = run_experiment(arguments.name, Setup(model, people, arguments.seed))
+    files = list(map(str, findings.write(out, arguments.seed)))
+
+    warnings = cautions_about(model, protocol, people)
+    rows = [[*result[:3], f"{result.value:.4g}"] for result in findings.results]
+    lines = [
+        f"{arguments.name} on {arguments.dataset}, {len(people)} people",
+        *inputs.warning_lines(warnings.values(), arguments),
+        "",
+        aligned([["Setting", "Method", "Metric", "Value"], *rows]),
+        "",
+        f"Wrote {', '.join(files)}",
+    ]
+    data = {
+        "experiment": arguments.name,
+        "dataset": arguments.dataset,
+        "seed": arguments.seed,
+        "warnings": warnings,
+        "results": [result._asdict() for result in findings.results],
+        "files": files,
+    }
+    return Outcome("\n".join(lines), data)

@@ -1,0 +1,1 @@
+"""Measuring a model: protocols, error rates with their intervals, and the report."""

@@ -1,0 +1,17 @@
+"""The experiments, by name. To add one, list a module that has `run(setup) -> Findings`."""
+
+from importlib import import_module
+
+from bioauth_lab.experiments.experiment import Findings, Setup
+
+EXPERIMENTS = {
+    "swaps": "how soon the monitor notices another wearer, and how often it locks out its own",
+    "month": "days of normal use: first-try successes, fallbacks and lockouts",
+    "drift": "whether a stranger can pull a template towards themselves",
+    "unlinkability": "whether two stores' helper data shows that they hold one person",
+}
+
+
+def run_experiment(name: str, setup: Setup) -> Findings:
+    findings: Findings = import_module(f"{__name__}.{name.replace('-', '_')}").run(setup)
+    return findings

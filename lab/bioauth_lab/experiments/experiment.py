@@ -1,0 +1,55 @@
+"""What every experiment is given, and what it hands back."""
+
+import csv
+import io
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from matplotlib.figure import Figure
+
+from bioauth._files import write_atomically
+from bioauth._model import Model
+from bioauth_lab.datasets import Sitting
+from bioauth_lab.evaluation.charts import rendered
+
+
+@dataclass(frozen=True)
+class Setup:
+    model: Model
+    people: dict[str, list[Sitting]]
+    """The people under test, each with their sittings in order."""
+    seed: int
+    """For the experiment's own choices. Keys and salts still come from the operating system."""
+
+
+class Result(NamedTuple):
+    setting: str
+    method: str
+    metric: str
+    value: float
+
+
+@dataclass
+class Findings:
+    results: list[Result] = field(default_factory=list)
+    plots: dict[str, Figure] = field(default_factory=dict)
+
+    def add(self, setting: str, method: str, metrics: Mapping[str, float]) -> None:
+        """Rates are fractions. Leave out a metric that had no cases."""
+        self.results += [Result(setting, method, name, float(metrics[name])) for name in metrics]
+
+    def write(self, folder: Path, seed: int) -> list[Path]:
+        table = io.StringIO()
+        writer = csv.writer(table, lineterminator="\n")
+        writer.writerow(["setting", "method", "seed", "metric", "value"])
+        for setting, method, metric, value in self.results:
+            writer.writerow([setting, method, seed, metric, f"{value:.6g}"])
+        files = {folder / "results.csv": table.getvalue().encode()}
+        files |= {
+            folder / f"{name}.png": rendered(plot, "png") for name, plot in self.plots.items()
+        }
+        for path, data in files.items():
+            write_atomically(path, data)
+        return list(files)
