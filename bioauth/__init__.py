@@ -17,6 +17,7 @@ from bioauth._errors import (
 )
 from bioauth._keys.lockout import Lockout
 from bioauth._keys.signing import UnlockedKey, verify_signature
+from bioauth._readers import read_recording
 from bioauth._scoring.matcher import Matcher
 from bioauth._signal.recording import Recording
 from bioauth._wearing.capture import Capture, Progress
@@ -44,5 +45,6 @@ __all__ = [
     "StoreError",
     "UnknownUser",
     "UnlockedKey",
+    "read_recording",
     "verify_signature",
 ]

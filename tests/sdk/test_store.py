@@ -1,0 +1,189 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import unicodedata
+from hashlib import sha256
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from bioauth import Authenticator, InputError, StoreError
+from bioauth._keys import store
+from tests.sdk.toy import NEW_TONES, SECRET, STRANGER, WEARER, Device, pulse, toy_model
+
+FIXTURE = Path(__file__).parents[1] / "fixtures" / "store-v1"
+
+
+@pytest.fixture
+def device(tmp_path):
+    return Device(tmp_path / "store")
+
+
+def refusal(device, act):
+    """The error's code, having checked that no file changed."""
+    before = device.files()
+    with pytest.raises(StoreError) as error:
+        act()
+    assert device.files() == before
+    return error.value.code
+
+
+def test_a_store_of_format_1_still_opens(tmp_path):
+    known = json.loads((FIXTURE / "expected.json").read_text())
+    folder = shutil.copytree(FIXTURE, tmp_path / "store")
+    secret = bytes.fromhex(known["device_secret"])
+    auth = Authenticator(folder, model=toy_model(NEW_TONES), device_secret=secret)
+
+    assert auth.users() == ["ada"]
+    wearer = auth._store.read("ada")
+    assert json.loads(wearer.to_json()) == known["wearer"]
+    assert not auth.verify("ada", pulse(STRANGER))
+    for key in (
+        auth.unlock("ada", pulse()),
+        auth.unlock("ada", recovery_code=known["recovery_code"]),
+    ):
+        assert key.public_key.hex() == known["wearer"]["public_key"]
+
+
+def test_the_store_shows_no_name_key_or_helper_data(device):
+    device.auth.enroll("ada.lovelace", pulse(WEARER, 30))
+    key = device.auth._recover("ada", device.code)[1]
+    hidden = [b"lovelace", SECRET, key, device.public_key, device.wearer.templates[0].helper.offset]
+    everything = b"".join(bytes(path) + data for path, data in device.files().items())
+    for value in hidden:
+        assert value not in everything
+        assert value.hex().encode() not in everything
+    assert key.hex().encode() not in device.wearer.to_json()
+
+
+def test_without_a_secret_one_is_made_for_the_owner_alone(tmp_path):
+    device = Device(tmp_path / "store", device_secret=None)
+    assert device.reopen(device_secret=None).verify("ada", pulse())
+    assert device.folder.stat().st_mode & 0o777 == 0o700
+    assert {path.stat().st_mode & 0o777 for path in device.files()} == {0o600}
+
+    secret = device.folder / "device.secret"
+    secret.chmod(0o644)
+    assert refusal(device, lambda: device.reopen(device_secret=None)) == "exposed_device_secret"
+    secret.chmod(0o600)
+    secret.write_bytes(b"")
+    assert refusal(device, lambda: device.reopen(device_secret=None)) == "damaged_store"
+
+
+def test_a_wrong_or_missing_secret_is_named(device):
+    assert refusal(device, lambda: device.reopen(device_secret=bytes(32))) == "wrong_device_secret"
+    assert refusal(device, lambda: device.reopen(device_secret=None)) == "missing_device_secret"
+
+
+@pytest.mark.parametrize("pattern", ["store.bin", "wearers/*"])
+def test_any_changed_byte_or_cut_is_reported_as_damage(device, pattern):
+    (path,) = device.folder.glob(pattern)
+    whole = path.read_bytes()
+    for at in [*range(0, 64, 7), len(whole) - 1]:
+        for data in (whole[:at], whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :]):
+            path.write_bytes(data)
+            assert (
+                refusal(device, lambda: device.reopen().verify("ada", pulse())) == "damaged_store"
+            )
+
+
+def test_a_lost_header_is_not_replaced(device):
+    (device.folder / "store.bin").unlink()
+    assert refusal(device, device.reopen) == "damaged_store"
+
+
+def test_a_newer_format_is_left_alone(device):
+    body = b"bioauth\x02" + os.urandom(70)
+    (device.folder / "store.bin").write_bytes(body + sha256(body).digest()[:8])
+    assert refusal(device, device.reopen) == "newer_store"
+
+
+def test_one_wearers_record_cannot_stand_in_for_anothers(device):
+    device.auth.enroll("bo", pulse(STRANGER, 30))
+    shutil.copy(*map(device.auth._store._path, ["bo", "ada"]))
+    assert refusal(device, lambda: device.auth.verify("ada", pulse(STRANGER))) == "damaged_store"
+
+
+def test_a_damaged_wearer_spares_the_others_and_can_be_removed(device):
+    device.auth.enroll("bo", pulse(STRANGER, 30))
+    device.auth._store._path("bo").write_bytes(b"")
+    assert device.auth.verify("ada", pulse())
+    with pytest.raises(InputError, match="already"):
+        device.auth.enroll("bo", pulse(STRANGER, 30))
+
+    device.auth.remove("ada")
+    assert list(device.folder.glob("models/*")), "a restored record may need its model"
+    device.auth.remove("bo")
+    assert list(device.files()) == [device.folder / "store.bin"]
+
+
+def test_a_file_is_no_store(tmp_path):
+    (tmp_path / "file").write_text("mine")
+    with pytest.raises(StoreError, match="folder"):
+        Authenticator(tmp_path / "file", model=toy_model())
+    assert (tmp_path / "file").read_text() == "mine"
+
+
+def test_a_busy_store_says_so(device, monkeypatch):
+    monkeypatch.setattr(store, "LOCK_WAIT_SECONDS", 0.05)
+    with device.auth._store.locked():
+        assert refusal(device, lambda: device.fail(1)) == "store_busy"
+
+
+@settings(max_examples=15)
+@given(
+    st.sampled_from(["../../x", "/etc/x", "..", "CON", "=1+1", "阿达", "e\u0301", "x" * 200])
+    | st.text(st.characters(categories=["L", "N", "P", "S"]), min_size=1)
+)
+def test_a_name_is_text_and_never_a_path(name):
+    with tempfile.TemporaryDirectory() as parent:
+        auth = Authenticator(Path(parent, "a", "b"), model=toy_model(), device_secret=SECRET)
+        auth.enroll(name, pulse(WEARER, 20))
+        assert auth.users() == [unicodedata.normalize("NFC", name)]
+        assert auth.verify(unicodedata.normalize("NFC", name), pulse())
+        files = [path for path in Path(parent).rglob("*") if path.is_file()]
+        assert {path.parent.name for path in files} == {"b", "wearers", "models"}
+
+
+@pytest.mark.parametrize("name", ["", " ", "a\nb", "\x1b[2J", "\ud800", "x" * 201, 7, None])
+def test_a_name_that_is_not_plain_text_is_refused(device, name):
+    with pytest.raises(InputError, match="user name"):
+        device.auth.enroll(name, pulse(WEARER, 30))
+
+
+WORKER = """
+import sys
+from bioauth import Authenticator, InputError, Lockout
+from tests.sdk.toy import STRANGER, WEARER, pulse, toy_model
+
+model = toy_model()
+print(flush=True)
+input()
+auth = Authenticator(sys.argv[1], model=model, lockout=Lockout(attempts=1000))
+try:
+    print(auth.enroll("ada", pulse(WEARER, 30)).public_key.hex())
+except InputError:
+    pass
+for _ in range(40):
+    auth.verify("ada", pulse(STRANGER))
+"""
+
+
+def test_two_processes_make_one_store_and_lose_no_write(tmp_path):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    command = [sys.executable, "-c", WORKER, str(tmp_path)]
+    workers = [subprocess.Popen(command, cwd=Path(__file__).parents[2], **pipes) for _ in range(2)]
+    for worker in workers:
+        worker.stdout.readline()
+    for worker in workers:
+        print(file=worker.stdin, flush=True)
+    enrolled = [key for worker in workers for key in worker.communicate(timeout=60)[0].split()]
+
+    wearer = Authenticator(tmp_path, model=toy_model())._store.read("ada")
+    assert enrolled == [wearer.public_key.hex()]
+    assert wearer.failures == 80
