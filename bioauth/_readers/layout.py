@@ -124,7 +124,7 @@ def _header(
             best = [
                 f"{n} ({u.strip('[]()')})" if u else n for n, u in zip(best, units, strict=False)
             ]
-        elif re.search(r"[=:]\s*\S", text) and width == 1 or any(map(is_value, cells[:1])):
+        elif (re.search(r"[=:]\s*\S", text) and width == 1) or any(map(is_value, cells[:1])):
             continue
         elif len(cells) >= width and known >= best_known and (known or is_content(line)):
             if sum(map(bool, cells)) >= min(2, width - 1) and (is_content(line) or len(text) < 200):
@@ -150,7 +150,7 @@ def _narrow_header(cells: list[str], rows: list[list[str]], width: int) -> list[
         return ["index", *cells]
     raise InputError(
         f"The header names {len(cells)} columns, but the rows have {width}. If commas are both "
-        "the separator and the decimal mark, save the file with semicolons; else name every column.",
+        "the separator and the decimal mark, save it with semicolons; else name every column.",
         code="bad_table",
     )
 

@@ -26,6 +26,8 @@ class Splitter:
     split: Callable[[str], list[str]]
     names: list[str] | None = None
     """For a log that labels each value."""
+    separator: str | None = None
+    """Set if splitting at it is all that a line without quotes needs."""
 
 
 def choose_splitter(lines: list[str]) -> Splitter:
@@ -36,16 +38,17 @@ def choose_splitter(lines: list[str]) -> Splitter:
     for separator in "\t;|":
         rows = [_separated(separator)(line) for line in sample]
         if usual_width(rows) > 1 and _readable_share(rows) > 0:
-            return Splitter("table", _separated(separator))
-    options = [_separated(","), str.split, _whole]
+            return Splitter("table", _separated(separator), separator=separator)
+    by_comma = _separated(",")
+    options = [by_comma, str.split, _whole]
     if _commas_are_decimal(lines):
         options = [_whole]
     elif all(re.search(r"\d \d{3}\b|^\S+$", line) for line in sample[5:-5]) and (
         len({len(line.split()) for line in sample[5:-5]}) > 1
     ):
-        options = [_separated(","), _whole]  # thousands set off by spaces
+        options = [by_comma, _whole]  # thousands set off by spaces
     best = max(options, key=lambda split: round(_readable_share(list(map(split, sample))), 1))
-    return Splitter("table", best)
+    return Splitter("table", best, separator="," if best is by_comma else None)
 
 
 def usual_width(rows: list[list[str]]) -> int:

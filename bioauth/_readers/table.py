@@ -2,14 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from itertools import zip_longest
+from itertools import repeat
 
 import numpy as np
 
 from bioauth._arrays import Bools, Floats
 from bioauth._errors import InputError
 from bioauth._readers.dates import DateColumn
-from bioauth._readers.layout import Kind, Layout, is_content
+from bioauth._readers.layout import COMMENT_MARKS, Kind, Layout, is_content
 from bioauth._readers.numbers import is_missing, to_floats
 from bioauth._signal.limits import check_size
 from bioauth._signal.names import Role, find_name, role_of
@@ -40,11 +40,11 @@ class Table:
     def read(self, pieces: Iterable[list[str]]) -> tuple[dict[str, Floats], dict[str, Floats]]:
         """The columns of numbers, and the columns of dates in seconds."""
         for lines in pieces:
-            if rows := self._split(lines):
-                self._add(rows)
+            if columns_of_cells := self._split_regular(lines) or self._split(lines):
+                self._add(columns_of_cells)
         self._refuse_unreadable()
         columns = {
-            name: np.concatenate(self._pieces.pop(name) or [np.empty((2, 0))[0]], axis=-1)
+            name: np.concatenate(self._pieces.pop(name) or [np.empty(0)], axis=-1)
             for name in list(self._pieces)
         }
         dates = {
@@ -56,6 +56,23 @@ class Table:
             columns[self._selector[1]] = columns.pop(unknown[-1])
         return columns, dates
 
+    def _split_regular(self, lines: list[str]) -> list[list[str]] | None:
+        """The columns, in one split of the whole piece, if no line needs more care than that."""
+        separator, width = self._layout.splitter.separator, len(self._layout.names)
+        if (
+            separator is None
+            or self._selector
+            or (not self._rows and Kind.TEXT in self._layout.kinds)
+        ):
+            return None
+        lines = list(filter(None, lines))
+        text = separator.join(lines)
+        counts = set(map(str.count, lines, repeat(separator)))
+        if counts != {width - 1} or any(mark in text for mark in ('"', "  ", *COMMENT_MARKS)):
+            return None
+        cells = text.split(separator)
+        return [cells[index::width] for index in range(width)]
+
     def _split(self, lines: list[str]) -> list[list[str]]:
         split = self._layout.splitter.split
         rows = [split(line) for line in lines if line[:1].isdigit() or is_content(line)]
@@ -66,11 +83,12 @@ class Table:
             rows = [row for row in rows if len(row) > index and row[index].strip() == label]
         width = len(self._layout.names)
         # A row with extra values is two lines run together, and none of it can be trusted.
-        return [
+        rows = [
             row if len(row) <= width or not "".join(row[width:]).strip() else ["nan"] * width
             for row in rows
             if row
         ]
+        return [[row[index] if index < len(row) else "" for row in rows] for index in range(width)]
 
     def _interleaved_sensor(self, rows: list[list[str]]) -> tuple[int, str] | None:
         """In a table of time, sensor and value: the sensor column and the pulse's label in it."""
@@ -85,18 +103,16 @@ class Table:
                     return index, named or optical[0]
         return None
 
-    def _add(self, rows: list[list[str]]) -> None:
+    def _add(self, cells: list[list[str]]) -> None:
         layout = self._layout
-        blank = [""] * len(layout.names)
-        cells = dict(zip(layout.names, zip_longest(blank, *rows, fillvalue=""), strict=False))
-        texts = {name: list(cells[name][1:]) for name in self._pieces}
+        texts = {n: c for n, c in zip(layout.names, cells, strict=True) if n in self._pieces}
         values = {
             name: self._convert(name, kind, texts[name])
             for name, kind in zip(layout.names, layout.kinds, strict=True)
             if name in texts
         }
         empty = {name: np.isnan(np.atleast_2d(column)[0]) for name, column in values.items()}
-        keep = self._rows_to_keep(rows, empty)
+        keep = self._rows_to_keep(cells, empty)
         for name, column in values.items():
             self._pieces[name].append(column[..., keep])
             if role_of(name) in (*_SIGNALS, Role.TIME) or name == self._picked:
@@ -108,12 +124,12 @@ class Table:
         check_size(self._rows * max(1, sum(role_of(name) in _SIGNALS for name in values)))
 
     @staticmethod
-    def _rows_to_keep(rows: list[list[str]], empty: dict[str, Bools]) -> Bools:
+    def _rows_to_keep(cells: list[list[str]], empty: dict[str, Bools]) -> Bools:
         """A row with no number is a missing sample if it says so, and else a title or a blank."""
         keep: Bools = ~np.all(list(empty.values()), axis=0)
         for index in np.flatnonzero(~keep):
-            row = rows[index]
-            says_so = len(row) == 1 or any(cell.strip() for cell in row)
+            row = [column[index] for column in cells]
+            says_so = row == [""] or any(cell.strip() for cell in row)
             keep[index] = says_so and all(map(is_missing, row)) and "--" not in row[0][1:]
         return keep
 

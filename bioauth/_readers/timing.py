@@ -7,7 +7,12 @@ import numpy as np
 from bioauth._arrays import Floats
 from bioauth._errors import InputError
 from bioauth._readers.source import Source
-from bioauth._signal.channels import is_counter, pulse_channels
+from bioauth._signal.channels import (
+    has_heart_rate_values,
+    heart_rate_error,
+    is_counter,
+    pulse_channels,
+)
 from bioauth._signal.limits import MAX_RATE, MIN_RATE
 from bioauth._signal.names import Role, find_name, role_of, words
 
@@ -18,6 +23,7 @@ _UNITS = {
     r"s|secs?|seconds?": 1.0,
     r"mins?|minutes?": 60.0,
 }
+_UNIX_SECONDS = (1e9, 2.2e9)
 _SPREADSHEET_DAYS = (20_000, 80_000)
 _RATE_COLUMN = r"fs|srate|sampl\w* ?(rate|freq\w*)( hz)?"
 _SAMPLE = 100_000
@@ -53,7 +59,9 @@ def timed_source(
         signals = {name: values for name, values in columns.items() if name not in clocks}
         return Source(format, signals or columns, file_rate, clocks[best])
     if counts_rows and not (rate or file_rate):
-        pulse_channels(columns, channel)  # a heart rate each second is the likelier cause
+        first = pulse_channels(columns, channel)[0]
+        if role_of(first) is Role.HEART_RATE and has_heart_rate_values(columns[first]):
+            raise heart_rate_error(first)
         raise InputError(
             f"The sample rate is needed: {counts_rows!r} counts in ones and names no unit. "
             "Pass the rate in Hz, as rate= or --rate (1000 if those are milliseconds).",
@@ -80,28 +88,24 @@ def _named_unit(name: str) -> float | None:
 
 def _inferred_unit(values: Floats) -> float | None:
     """Units are 1,000 apart and rates only 40, so one unit fits at most. None for a row count."""
-    stamps = values[:_SAMPLE][np.isfinite(values[:_SAMPLE])]
+    stamps = values[:_SAMPLE][np.abs(values[:_SAMPLE]) < 1e30]
     if len(stamps) < 2:
         return 1.0
-    for unit in (1.0, 1e-3, 1e-6, 1e-9):
-        if 1e9 < abs(stamps[0]) * unit < 2.2e9 and unit < 1:
-            plausible = [unit]
-            break
-    else:
-        if np.mean(np.abs(np.diff(stamps)) == 1) > 0.9 and not 1e9 < stamps[0] < 2.2e9:
-            return None
-        plausible = []
+    middle = float(np.median(stamps))
     span = max(1, len(stamps) // 8)
     step = float(np.median(np.abs(stamps[span:] - stamps[:-span]))) / span
     step = step or float(np.ptp(stamps)) / len(stamps)
     units = [1.0, 1e-3, 1e-6, 1e-9]
-    if _SPREADSHEET_DAYS[0] < stamps[0] < _SPREADSHEET_DAYS[1]:
+    unix = [unit for unit in units if _UNIX_SECONDS[0] < middle * unit < _UNIX_SECONDS[1]]
+    # Microseconds since start-up pass through the range of Unix seconds, but in long strides.
+    if unix and step * unix[0] < 2:
+        return unix[0]
+    if np.mean(np.abs(np.diff(stamps)) == 1) > 0.9:
+        return None
+    if _SPREADSHEET_DAYS[0] < middle < _SPREADSHEET_DAYS[1]:
         units.append(86_400.0)
-    if 1e9 < stamps[0] < 2.2e9 and step < 100:
-        plausible = [1.0] if step <= 1 else []
     # Generous, so that a rate just out of range is refused as what it is.
-    fitting = [unit for unit in units if 0.5 / MAX_RATE < step * unit < 10 / MIN_RATE]
-    return (plausible or fitting or [1.0])[0]
+    return next((unit for unit in units if 0.5 / MAX_RATE < step * unit < 10 / MIN_RATE), 1.0)
 
 
 def _merit(seconds: Floats) -> tuple[float, float]:

@@ -11,7 +11,7 @@ from bioauth._errors import InputError
 from bioauth._model import Model
 from bioauth._signal.names import find_name, role_of
 from bioauth._signal.recording import Recording
-from bioauth._signal.refusals import diagnose, too_short
+from bioauth._signal.refusals import diagnose, passed_by_chance, too_short
 from bioauth._signal.windows import Verdict, Window, cut, judge
 
 MIN_SECONDS = 7.0
@@ -123,7 +123,8 @@ def require_usable(
 ) -> None:
     if recording.seconds < _LENGTH_SLACK * min_seconds:
         raise too_short(recording.seconds, min_seconds)
-    if not analysis.usable or analysis.usable_seconds < _LENGTH_SLACK * min_seconds:
+    enough = analysis.usable and analysis.usable_seconds >= _LENGTH_SLACK * min_seconds
+    if not enough or passed_by_chance(analysis.windows):
         raise diagnose(
             recording, analysis.channel, analysis.windows, min_seconds, model.min_quality
         )

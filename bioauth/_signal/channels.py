@@ -6,7 +6,7 @@ import numpy as np
 
 from bioauth._arrays import Bools, Floats
 from bioauth._errors import InputError, SignalError
-from bioauth._signal.names import Role, find_name, role_of
+from bioauth._signal.names import Role, find_name, role_of, words
 
 FLAG_ROLES = (Role.STATUS, Role.VALID, Role.FAULT)
 _ENOUGH_TO_JUDGE = 200_000
@@ -17,8 +17,10 @@ def pulse_channels(columns: Mapping[str, Floats], wanted: str | None) -> list[st
     if wanted is not None:
         return [require_channel(wanted, list(columns))]
 
+    role_by_name = {name: _role(name, values) for name, values in columns.items()}
+
     def having(*roles: Role) -> list[str]:
-        return [name for role in roles for name in columns if role_of(name) is role]
+        return [name for role in roles for name in columns if role_by_name[name] is role]
 
     if named := having(Role.PULSE, Role.LIGHT):
         return named
@@ -93,6 +95,13 @@ def flagged_rows(columns: Mapping[str, Floats], length: int) -> Bools:
             if np.count_nonzero(values == 0) > np.count_nonzero(values > 0):
                 bad |= values > 0
     return bad
+
+
+def _role(name: str, values: Floats) -> Role:
+    """On an oximeter "pulse" is the heart rate; on a hobby board it is the wave."""
+    if words(name) in ("pulse", "puls") and has_heart_rate_values(values):
+        return Role.PULSE if _is_waveform(values) else Role.HEART_RATE
+    return role_of(name)
 
 
 def _is_waveform(values: Floats) -> bool:

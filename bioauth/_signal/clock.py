@@ -48,8 +48,10 @@ def in_order(stamps: Floats, values: Floats) -> tuple[Floats, Floats]:
         np.abs(steps[:-1] + steps[1:]) < np.abs(steps[:-1]) / 10
     )
     known = np.delete(known, np.flatnonzero(stray) + 1)
-    if len(known) < len(stamps):
-        # A row without a stamp shares the one before it, as the rows of a packet do.
+    if len(known) > 0.7 * len(stamps):
+        stamps, values = stamps[known], values[:, known]
+    else:
+        # Only the first row of each packet has a stamp.
         before = np.searchsorted(known, np.arange(len(stamps)), side="right") - 1
         stamps = stamps[known[np.maximum(before, 0)]]
     times = stamps - stamps[0]

@@ -5,9 +5,12 @@ import numpy as np
 from bioauth._errors import SignalError
 from bioauth._signal.channels import heart_rate_error, is_held_heart_rate
 from bioauth._signal.recording import Recording
+from bioauth._signal.rhythm import rhythm
 from bioauth._signal.windows import WINDOW_SECONDS, Verdict, Window, is_clipped
 
 _FEWEST_LEVELS = 4
+_CHANCE_SHARE = 1 / 3
+_BEYOND_CHANCE = 0.6
 
 
 def too_short(seconds: float, needed: float) -> SignalError:
@@ -16,6 +19,12 @@ def too_short(seconds: float, needed: float) -> SignalError:
         f"The recording is too short: {seconds:.1f} s. Record at least {needed:g} s{advice}.",
         code="too_short",
     )
+
+
+def passed_by_chance(windows: list[Window]) -> bool:
+    """Noise now and then scrapes past the quality floor, so a few weak windows prove nothing."""
+    passed = [window.output.quality for window in windows if window.verdict is Verdict.USABLE]
+    return 0 < len(passed) <= _CHANCE_SHARE * len(windows) and max(passed) < _BEYOND_CHANCE
 
 
 def diagnose(
@@ -43,18 +52,21 @@ def diagnose(
         return _no_signal(f"{channel!r} is flat for most of the recording")
     if not windows and is_clipped(samples) and moving < present:
         return _clipped()
-    if judged < needed:
+    if judged < needed or not windows:
         return SignalError(
             f"Gaps leave only {judged:.1f} s of unbroken signal, and {needed:g} s is needed. "
             "Check the sensor's contact and its connection, and record for longer.",
             code="poor_signal",
         )
-    if not usable and np.mean([window.output.quality for window in windows]) < 0.6 * min_quality:
+    faint = np.mean([window.output.quality for window in windows]) < 0.6 * min_quality
+    by_chance = not usable or passed_by_chance(windows)
+    if faint and by_chance and rhythm([w.samples for w in windows], recording.rate) is None:
         return SignalError(
             f"No pulse was found in {channel!r}, only noise. Keep the sensor snug and still, and "
             f"check that this is the PPG channel and that its rate is {recording.rate:.4g} Hz.",
             code="no_pulse",
         )
+    usable = 0 if by_chance else usable
     return SignalError(
         f"The pulse is too noisy: {usable:.0f} s of {recording.seconds:.0f} s is usable, and "
         f"{needed:g} s is needed. Keep the sensor snug and still, and record again.",

@@ -88,16 +88,12 @@ def _without_steps(samples: Floats, rows: Ints, rate: float) -> tuple[Floats, in
     steep = (sizes > 2 * usual) & (usual > 0)
     edges = np.flatnonzero(np.diff(steep, prepend=False, append=False)).reshape(-1, 2)
     brief = edges[edges[:, 1] - edges[:, 0] <= max(2, _STEP_SECONDS * rate)]
-    jumps = [
-        (first, last)
-        for first, last in brief
-        if sizes[first:last].max() > _STEP_RATIO * usual[first]
-    ]
-    if not jumps:
-        return samples, 0
     shifts = np.zeros(len(samples))
-    for first, last in jumps:
+    steps = 0
+    for first, last in brief:
         around = [index for index in (first - 1, last) if 0 <= index < len(slopes)]
-        excess = slopes[first:last] - slopes[around].mean()
-        shifts[first + 1 : last + 1] = excess * strides[first:last]
-    return samples - np.cumsum(shifts), len(jumps)
+        if sizes[first:last].max() > _STEP_RATIO * max(usual[first], *sizes[around]):
+            excess = slopes[first:last] - slopes[around].mean()
+            shifts[first + 1 : last + 1] = excess * strides[first:last]
+            steps += 1
+    return samples - np.cumsum(shifts), steps

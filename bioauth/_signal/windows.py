@@ -26,6 +26,7 @@ class Verdict(StrEnum):
 @dataclass(frozen=True)
 class Window:
     start: float
+    samples: Floats
     seconds: float
     verdict: Verdict
     output: GraphOutput
@@ -55,7 +56,7 @@ def judge(model: Model, start: float, samples: Floats, rate: float) -> Window:
         verdict = Verdict.USABLE
     else:
         verdict = Verdict.POOR
-    return Window(start, len(samples) / rate, verdict, output)
+    return Window(start, samples, len(samples) / rate, verdict, output)
 
 
 def is_clipped(samples: Floats) -> bool:

@@ -1,0 +1,116 @@
+"""`bioauth inspect`: what was understood of a recording."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+from typing import Any
+
+from bioauth._cli.command import Outcome, Runner
+from bioauth._cli.recordings import add_recording_options
+from bioauth._errors import InputError, SignalError
+from bioauth._model import Model
+from bioauth._progress import note, track
+from bioauth._readers import read_with_format
+from bioauth._signal.analysis import Analysis, require_usable, survey
+from bioauth._signal.plot import IMAGE_SUFFIXES, plot
+from bioauth._signal.recording import Recording
+from bioauth._signal.rhythm import rhythm
+
+
+def inspect(parser: ArgumentParser) -> Runner:
+    # Optional only so that `--plot FILE`, where --plot takes the recording, can be put right.
+    parser.add_argument("file", nargs="?", type=Path, metavar="FILE", help="the recording")
+    add_recording_options(parser)
+    parser.add_argument("--model", type=Path, help="an .onnx model (default: the shipped one)")
+    parser.add_argument(
+        "--plot",
+        nargs="?",
+        const=True,
+        type=Path,
+        metavar="IMAGE",
+        help="draw the signal and its beats (default: FILE's name with .png, in this folder)",
+    )
+    return _run
+
+
+def _run(arguments: Namespace) -> Outcome:
+    file, image = _paths(arguments.file, arguments.plot)
+    model = Model.load(arguments.model)
+    recording, format = read_with_format(file, rate=arguments.rate, channel=arguments.channel)
+    analysis = survey(model, recording, progress=lambda windows: track(windows, "analysing"))
+    if image:
+        plot(recording, analysis, file.name, image)
+    problem = None
+    try:
+        require_usable(model, recording, analysis)
+        heart_rate: float | None = analysis.heart_rate
+    except SignalError as error:
+        # A pulse can be too noisy to tell people apart, and still have a rate to report.
+        heart_rate = rhythm([window.samples for window in analysis.windows], recording.rate)
+        if error.code != "poor_signal" or heart_rate is None:
+            if image:
+                note(f"plot: {image}")
+            raise SignalError(f"{file}: {error}", code=error.code) from error
+        problem = str(error)
+    facts = {
+        "format": format,
+        **_facts(recording, analysis),
+        "heart_rate": round(heart_rate or 0, 1),
+        "usable": problem is None,
+        "problem": problem,
+        "plot": str(image) if image else None,
+    }
+    return Outcome(_describe(facts), facts)
+
+
+def _paths(file: Path | None, plot: Path | bool | None) -> tuple[Path, Path | None]:
+    if file is None and isinstance(plot, Path):
+        file, plot = plot, True
+    if file is None:
+        raise InputError("Name the recording: bioauth inspect FILE.")
+    if not isinstance(plot, Path):
+        return file, Path(f"{file.stem}.png") if plot else None
+    if plot.suffix.lower() not in IMAGE_SUFFIXES:
+        raise InputError(f"The plot's name must end in one of {', '.join(IMAGE_SUFFIXES)}: {plot}")
+    return file, plot
+
+
+def _facts(recording: Recording, analysis: Analysis) -> dict[str, Any]:
+    stretches = recording.stretches(analysis.channel)
+    usable = bool(analysis.usable)
+    return {
+        "channel": analysis.channel,
+        "channels": list(recording.channels),
+        "rate": round(recording.rate, 3),
+        "seconds": round(recording.seconds, 2),
+        "usable_seconds": round(analysis.usable_seconds, 2),
+        "polarity": analysis.polarity if usable else None,
+        "beats": sum(window.kept for window in analysis.usable),
+        "beats_found": sum(len(window.output.beat_kept) for window in analysis.windows),
+        "quality": round(analysis.quality, 2) if usable else 0.0,
+        "long_gaps": max(0, len(stretches) - 1),
+        "bridged_samples": sum(stretch.bridged for stretch in stretches),
+        "steps_removed": sum(stretch.steps for stretch in stretches),
+    }
+
+
+def _describe(facts: dict[str, Any]) -> str:
+    others = [name for name in facts["channels"] if name != facts["channel"]]
+    repairs = {
+        "long gaps split": facts["long_gaps"],
+        "samples bridged": facts["bridged_samples"],
+        "steps removed": facts["steps_removed"],
+    }
+    lines = {
+        "format": facts["format"],
+        "channel": facts["channel"] + (f" (chosen over {', '.join(others)})" if others else ""),
+        "rate": f"{facts['rate']:.4g} Hz",
+        "length": f"{facts['seconds']:.1f} s, of which {facts['usable_seconds']:.1f} s is usable",
+        "polarity": {1: "upright", -1: "inverted", None: "unknown"}[facts["polarity"]],
+        "beats": f"{facts['beats']} usable of {facts['beats_found']} found",
+        "heart rate": f"{facts['heart_rate']:.0f} bpm"
+        + ("" if facts["usable"] else ", from the rhythm alone"),
+        "repairs": ", ".join(f"{what}: {count}" for what, count in repairs.items() if count),
+        "problem": facts["problem"],
+        "plot": facts["plot"],
+    }
+    return "\n".join(f"{label:<12}{value}" for label, value in lines.items() if value)
