@@ -153,7 +153,8 @@ class Gate:
         """The current model's first, then the newest. Raises only if none can be made."""
         comparisons = []
         problems: list[BioAuthError] = []
-        for template in sorted(wearer.templates[::-1], key=self._needs_earlier_model):
+        newest_first = wearer.templates[::-1]
+        for template in sorted(newest_first, key=self._needs_earlier_model):
             try:
                 model = self._model_of(template)
                 analysis = probe.under(model)

@@ -77,7 +77,7 @@ class Monitor:
         self._status = Status.COLLECTING
         self._advice: str | None = None
         self._retry_after = 0.0
-        self._attempted_at = -math.inf
+        self._attempted_at = self._pulse_seen_at = -math.inf
 
     @property
     def state(self) -> MonitorState:
@@ -130,7 +130,7 @@ class Monitor:
         except SignalError as error:
             self._unusable(error, window.end)
         else:
-            self._advice = None
+            self._advice, self._pulse_seen_at = None, window.end
             session = self._session
             if session and session.tracker.continues_with(embedding):
                 session.usable_at, session.usable_on_clock = window.end, self._gate.clock()
@@ -141,11 +141,14 @@ class Monitor:
 
     def _unusable(self, error: SignalError, now: float) -> None:
         self._advice = str(error)
+        if error.code not in ("flat", "no_pulse"):
+            self._pulse_seen_at = now
         if error.code == "flat":
             self._release(Status.OFF_WRIST)
         elif self._session is None or now - self._session.usable_at > GRACE_SECONDS:
-            # Hard motion also looks like no pulse, so it too is ridden out at first.
-            self._release(Status.OFF_WRIST if error.code == "no_pulse" else Status.POOR_SIGNAL)
+            # Hard motion also looks like no pulse, but seldom for long.
+            pulseless = now - self._pulse_seen_at >= GRACE_SECONDS
+            self._release(Status.OFF_WRIST if pulseless else Status.POOR_SIGNAL)
 
     def _attempt(self, probe: Probe, model: Model, now: float) -> None:
         """Getting the key is an attempt like any other, and no two share a sample."""
