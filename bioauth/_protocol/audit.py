@@ -1,0 +1,131 @@
+"""Rechecking a whole log with no secret, and with a second implementation of ECDSA."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import ecdsa
+
+from bioauth._arrays import Tensors
+from bioauth._errors import InputError
+from bioauth._protocol import verification
+from bioauth._protocol.attachments import ATTACHMENTS_FOLDER, LOG_FILE, Attachments, decode_state
+from bioauth._protocol.chain import Head, advance
+from bioauth._protocol.errors import Refused
+from bioauth._protocol.messages import Cohort
+from bioauth._protocol.records import Genesis, Opening, Plan, Record, Result, decode_record
+from bioauth._protocol.registry import Member, active_edge, changed_member
+from bioauth._protocol.signing import check_signature
+from bioauth._protocol.wire import MAX_MESSAGE_BYTES, decode
+
+
+@dataclass
+class AuditReport:
+    """What held, up to the first fault if there is one."""
+
+    head: Head | None = None
+    rounds: int = 0
+    updates: int = 0
+    dropped_cohorts: int = 0
+    fault: Refused | None = None
+    line: int | None = None
+    """The line at fault, counted from 1."""
+
+
+def audit_folder(folder: Path, *, expect: bytes | None = None) -> AuditReport:
+    """Audit `folder`. `expect` is the id of a record, learnt elsewhere, that it must hold."""
+    if not (folder / LOG_FILE).is_file():
+        raise InputError(f"{folder} has no {LOG_FILE}. Pass the folder that holds the log.")
+    auditor = _Auditor(Attachments(folder / ATTACHMENTS_FOLDER))
+    report, found = auditor.report, expect is None
+    try:
+        for report.line, line in enumerate(_lines(folder / LOG_FILE), start=1):
+            if not line.endswith(b"\n"):
+                raise Refused("malformed", "The line is unfinished or too long.")
+            record = decode_record(line[:-1])
+            auditor.check(record)
+            found = found or record.id == expect
+        report.line = None
+        auditor.check_nothing_is_left()
+        if not found:
+            raise Refused("cut_short", "The expected record isn't here: the log is cut or forked.")
+    except Refused as fault:
+        report.fault = fault
+    return report
+
+
+def verify_with_ecdsa(public_key: bytes, message: bytes, signature: bytes) -> bool:
+    # python-ecdsa leaks secrets through timing, so it only ever verifies.
+    try:
+        key = ecdsa.VerifyingKey.from_der(public_key, hashfunc=hashlib.sha256)
+        return key.curve == ecdsa.NIST256p and bool(key.verify(signature, message))
+    except (
+        ecdsa.BadSignatureError,
+        ecdsa.MalformedPointError,
+        ecdsa.UnexpectedDER,
+        ecdsa.curves.UnknownCurveError,
+    ):
+        return False
+
+
+def _lines(path: Path) -> Iterator[bytes]:
+    with path.open("rb") as file:
+        while line := file.readline(MAX_MESSAGE_BYTES + 1):
+            yield line
+
+
+class _Auditor:
+    def __init__(self, attachments: Attachments) -> None:
+        self.report = AuditReport()
+        self._attachments = attachments
+        self._named: set[bytes] = set()
+        self._members: dict[bytes, Member] = {}
+        self._state: Tensors = {}
+
+    def check(self, record: Record) -> None:
+        before = self.report.head or Head(federation=record.id)
+        head = advance(before, record, verify_with_ecdsa)
+        for name in record.attachments:
+            self._attachments.get(name)
+            self._named.add(name)
+        if member := changed_member(record, self._members.get):
+            self._members[member.id] = member
+        if isinstance(record, Genesis):
+            self._state = decode_state(self._attachments.get(record.state))
+        if isinstance(record, Result):
+            self._check_round(before.open_plan(), record)
+        self.report.head = head
+
+    def check_nothing_is_left(self) -> None:
+        if self.report.head is None:
+            raise Refused("cut_short", "The log is empty.")
+        if strays := self._attachments.names() - self._named:
+            raise Refused(
+                "cut_short",
+                f"No record names {len(strays)} of the attachments: the log was cut short, "
+                "or the folder mixes two logs.",
+            )
+
+    def _check_round(self, plan: Plan, result: Result) -> None:
+        if result.opening:
+            self._check_cohorts(plan, result.opening)
+        self._state = verification.check_result(self._state, plan, result, self._attachments.get)
+        self.report.rounds += 1
+        self.report.updates += result.opening.devices if result.opening else 0
+        self.report.dropped_cohorts += len(result.dropped)
+
+    def _check_cohorts(self, plan: Plan, opening: Opening) -> None:
+        lines = self._attachments.get(opening.cohorts).splitlines()
+        cohorts = [decode(Cohort, line) for line in lines]
+        counted: set[bytes] = set()
+        lookup = self._members.get
+        for cohort in cohorts:
+            check_signature(cohort, active_edge(lookup(cohort.edge)).key, verify_with_ecdsa)
+            devices = verification.check_receipts(cohort, plan, lookup, verify_with_ecdsa)
+            if devices & counted:
+                raise verification.counted_twice()
+            counted |= devices
+        commitment = verification.combined_commitment(cohorts)
+        if (len(counted), commitment) != (opening.devices, opening.commitment):
+            raise Refused("bad_opening", "The result doesn't add up the receipts that it names.")

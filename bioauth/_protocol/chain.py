@@ -1,0 +1,117 @@
+"""Following the log: the rules by which one record may come after another."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+
+from bioauth._protocol.errors import Refused
+from bioauth._protocol.records import (
+    EdgeRegistration,
+    Genesis,
+    Plan,
+    Record,
+    Result,
+    Revocation,
+    decode_record,
+)
+from bioauth._protocol.signing import PublicKey, Verifier, check_signature, verify_with_openssl
+from bioauth._protocol.wire import Digest, Message, digest
+
+
+@dataclass(frozen=True, kw_only=True)
+class Head(Message):
+    """All that a follower must remember of the log. It doesn't grow with devices or rounds."""
+
+    TYPE = "head"
+    federation: Digest
+    length: int = 0
+    last: Digest = b""
+    key: PublicKey = b""
+    task: str = ""
+    state: Digest = b""
+    round: int = 0
+    """The latest round that was opened."""
+    plan: Plan | None = None
+    """The open round's."""
+    edges: tuple[PublicKey, ...] = ()
+
+    def open_plan(self, plan_id: bytes | None = None) -> Plan:
+        if self.plan is None:
+            raise Refused("wrong_round", "No round is open. Follow the log until a plan comes.")
+        if plan_id not in (None, self.plan.id):
+            raise Refused(
+                "wrong_round",
+                f"The message is for another round or federation; round {self.round} is open here.",
+            )
+        return self.plan
+
+    def edge_key(self, edge: bytes) -> bytes:
+        for key in self.edges:
+            if digest(key) == edge:
+                return key
+        raise Refused("unknown_edge", "That edge server isn't registered, or was revoked.")
+
+
+def advance(head: Head, record: Record, verifier: Verifier = verify_with_openssl) -> Head:
+    """The head after `record`. Attachments aren't read: `verification.check_result` does that."""
+    if head.length == 0:
+        return _begin(head, record, verifier)
+    check_signature(record, head.key, verifier)
+    if record.index != head.length:
+        raise Refused("log_gap", f"Record {head.length} is next, but record {record.index} came.")
+    if record.previous != head.last:
+        raise _fork(head)
+    return replace(_apply(head, record), length=head.length + 1, last=record.id)
+
+
+def unseen(head: Head, lines: Iterable[bytes]) -> Iterator[Record]:
+    """The records beyond `head`, so that being sent some again does no harm."""
+    for line in lines:
+        record = decode_record(line)
+        if record.index >= head.length:
+            yield record
+        elif record.index == head.length - 1 and record.id != head.last:
+            check_signature(record, head.key)
+            raise _fork(head)
+
+
+def _begin(head: Head, record: Record, verifier: Verifier) -> Head:
+    if not isinstance(record, Genesis) or record.index or record.previous:
+        raise Refused("log_gap", "The log must be read from its first record.")
+    if record.id != head.federation:
+        raise Refused("wrong_federation", "This log belongs to another federation.")
+    check_signature(record, record.key, verifier)
+    return replace(
+        head, length=1, last=record.id, key=record.key, task=record.task, state=record.state
+    )
+
+
+def _apply(head: Head, record: Record) -> Head:
+    match record:
+        case Genesis():
+            raise Refused("bad_record", "A log has only one first record.")
+        case EdgeRegistration():
+            return replace(head, edges=(*head.edges, record.key))
+        case Revocation():
+            edges = tuple(key for key in head.edges if digest(key) != record.member)
+            return replace(head, edges=edges)
+        case Plan():
+            if head.plan or record.round <= head.round:
+                raise Refused("bad_record", f"Round {record.round} can't follow {head.round} here.")
+            if record.state != head.state or record.recipe.task != head.task:
+                raise Refused("forged_model", "The plan names a model that the log didn't reach.")
+            return replace(head, round=record.round, plan=record)
+        case Result():
+            if head.plan is None or record.round != head.round:
+                raise Refused("bad_record", f"Round {record.round} has a result but isn't open.")
+            if record.opening is None and record.state != head.state:
+                raise Refused("forged_model", "The model changed in a round with no sum.")
+            return replace(head, plan=None, state=record.state)
+    return head
+
+
+def _fork(head: Head) -> Refused:
+    return Refused(
+        "forked_log",
+        f"The central server signed a history that differs from the {head.length} records seen "
+        "before. It was restored from a backup, or is dishonest: ask its operator.",
+    )

@@ -1,0 +1,185 @@
+"""The records of the log. To add a type: define it, list it in RECORDS, and give it its rule in
+`chain.advance`."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated
+
+from bioauth._protocol.errors import Refused
+from bioauth._protocol.signing import PublicKey, Signed, load_public_key
+from bioauth._protocol.step import Recipe
+from bioauth._protocol.wire import Digest, decode_one_of, digest, encode
+from bioauth._sealing.commitment import COMMITMENT_BYTES
+from bioauth._sealing.quantise import MAX_COHORT, MAX_VALUES, Quantiser
+
+PRIVACY_UNITS = ("beat", "person")
+MAX_MIN_COHORT = MAX_COHORT // 2
+"""The largest k at which any number of updates, from k up, splits into valid cohorts."""
+
+Commitment = Annotated[bytes, COMMITMENT_BYTES]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Record(Signed):
+    """One line of the log, signed by the central server."""
+
+    index: int = 0
+    previous: Digest = b""
+
+    @cached_property
+    def id(self) -> bytes:
+        return digest(encode(self))
+
+    @property
+    def attachments(self) -> tuple[bytes, ...]:
+        """The hashes of the files that it names."""
+        return ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Genesis(Record):
+    """The first record. Its id is the federation's, and so pins the central server's key."""
+
+    TYPE = "genesis"
+    key: PublicKey
+    task: str
+    state: Digest
+
+    @property
+    def attachments(self) -> tuple[bytes, ...]:
+        return (self.state,)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Admission(Record):
+    """A key enters the registry. Its id is its SHA-256."""
+
+    key: PublicKey
+
+    def __post_init__(self) -> None:
+        load_public_key(self.key)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Join(Admission):
+    TYPE = "join"
+
+
+@dataclass(frozen=True, kw_only=True)
+class EdgeRegistration(Admission):
+    TYPE = "edge"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Revocation(Record):
+    """A device or an edge server leaves the registry for good."""
+
+    TYPE = "revocation"
+    member: Digest
+
+
+@dataclass(frozen=True, kw_only=True)
+class Terms:
+    """A round's privacy settings."""
+
+    noise: float
+    """σ: the deviation of the noise in a sum of `min_cohort` updates, at sensitivity 1."""
+    min_cohort: int
+    sampling_rate: float
+    privacy_unit: str
+    max_norm: float
+    """A device scales its noiseless update down to this norm. At most 1 for the unit 'person'."""
+
+    def __post_init__(self) -> None:
+        whole_person = self.sampling_rate == 1 and self.max_norm <= 1
+        rules = {
+            "noise from 0.001 to 1,000,000": 1e-3 <= self.noise <= 1e6,
+            f"a least cohort from 1 to {MAX_MIN_COHORT}": 1 <= self.min_cohort <= MAX_MIN_COHORT,
+            "a sampling rate from 0.0001 to 1": 1e-4 <= self.sampling_rate <= 1,
+            "the privacy unit 'beat' or 'person'": self.privacy_unit in PRIVACY_UNITS,
+            "a norm bound above 0": 0 < self.max_norm < math.inf,
+            "a sampling rate of 1 and a norm bound of at most 1 to protect a person": (
+                self.privacy_unit != "person" or whole_person
+            ),
+        }
+        for rule, kept in rules.items():
+            if not kept:
+                raise Refused("bad_plan", f"A round needs {rule}.")
+
+    @property
+    def device_noise(self) -> float:
+        """One device's share, σ/√k."""
+        return self.noise / math.sqrt(self.min_cohort)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan(Record):
+    """Opens a round. Its id, which updates sign, binds the federation and its whole history."""
+
+    TYPE = "plan"
+    round: int
+    state: Digest
+    recipe: Recipe
+    terms: Terms
+    step: float
+    """The size of one integer in an update."""
+    deadline: int
+    """Seconds since 1970."""
+    encryption_key: Digest
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.recipe.length <= MAX_VALUES:
+            raise Refused("bad_plan", f"An update must hold from 1 to {MAX_VALUES} values.")
+        self.quantiser.check()
+
+    @property
+    def quantiser(self) -> Quantiser:
+        return Quantiser(step=self.step, noise=self.terms.device_noise)
+
+    @property
+    def attachments(self) -> tuple[bytes, ...]:
+        return (self.encryption_key,)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Opening:
+    """The proof that a sum is that of the committed updates. Its size is constant."""
+
+    devices: int
+    sum: Digest
+    commitment: Commitment
+    blinding: Annotated[bytes, 32]
+    cohorts: Digest
+    """The attachment that holds every counted cohort with its receipts."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dropped:
+    edge: Digest
+    number: int
+    code: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result(Record):
+    """Ends a round. Without an opening, no cohort counted and the state stays as it was."""
+
+    TYPE = "result"
+    round: int
+    state: Digest
+    opening: Opening | None = None
+    dropped: tuple[Dropped, ...] = ()
+
+    @property
+    def attachments(self) -> tuple[bytes, ...]:
+        return (self.state, self.opening.sum, self.opening.cohorts) if self.opening else ()
+
+
+RECORDS: dict[str, type[Record]] = {
+    kind.TYPE: kind for kind in (Genesis, Join, EdgeRegistration, Revocation, Plan, Result)
+}
+
+
+def decode_record(line: bytes) -> Record:
+    return decode_one_of(RECORDS, line)

@@ -1,0 +1,62 @@
+"""CKKS ciphertexts as they travel: bare coefficients, with every size fixed by the plan.
+
+TenSEAL's own format carries lengths, parameters and compressed streams, and some values of those
+crash the process. Here a peer chooses only numbers below the modulus, and adding is adding them.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bioauth._protocol.errors import Refused
+
+DEGREE = 4096
+MODULUS = 2**60 - 2**14 + 1
+BLINDING_LIMBS = 40
+"""A blinding travels behind the values as 10-bit limbs: enough that their sums hide each one."""
+_CHUNK_BYTES = 15 * DEGREE  # two polynomials of 60-bit coefficients, which hold DEGREE values
+
+Coefficients = NDArray[np.uint64]
+"""(chunks, 2, DEGREE)."""
+
+
+def chunk_count(length: int) -> int:
+    return -(-(length + BLINDING_LIMBS) // DEGREE)
+
+
+def ciphertext_bytes(length: int) -> int:
+    return chunk_count(length) * _CHUNK_BYTES
+
+
+def to_bytes(coefficients: Coefficients) -> bytes:
+    """Each pair (c0, c1) is c0 + c1·2⁶⁰ in 15 bytes, little-endian."""
+    first, second = coefficients[:, 0], coefficients[:, 1]
+    words = np.stack([first | (second << 60), second >> 4], axis=-1).astype("<u8", copy=False)
+    return words.view(np.uint8).reshape(-1, 16)[:, :15].tobytes()
+
+
+def from_bytes(data: bytes, length: int) -> Coefficients:
+    """Read the encryption of `length` values."""
+    if len(data) != ciphertext_bytes(length):
+        raise Refused(
+            "bad_ciphertext",
+            f"The ciphertext has {len(data)} bytes; this round's have {ciphertext_bytes(length)}.",
+        )
+    shape, strides = (chunk_count(length), DEGREE), (_CHUNK_BYTES, 15)
+    low: Coefficients = np.ndarray(shape, "<u8", data, 0, strides)
+    high: Coefficients = np.ndarray(shape, "<u8", data, 7, strides)
+    coefficients = np.stack([low & (2**60 - 1), high >> 4], axis=1).astype(np.uint64, copy=False)
+    if coefficients.max() >= MODULUS:
+        raise Refused("bad_ciphertext", "The ciphertext has a coefficient beyond the modulus.")
+    return coefficients
+
+
+def check_not_hollow(coefficients: Coefficients) -> None:
+    """Without its second polynomial, a chunk is a plaintext that anyone can read."""
+    if not coefficients[:, 1].any(axis=-1).all():
+        raise Refused("bad_ciphertext", "The ciphertext is hollow: part of it isn't encrypted.")
+
+
+def add(left: Coefficients, right: Coefficients) -> Coefficients:
+    total = left + right
+    reduced: Coefficients = np.minimum(total, total - np.uint64(MODULUS))  # a borrow wraps high
+    return reduced

@@ -1,0 +1,181 @@
+"""A device in a federation: it follows the log, and seals one update a round. Bytes in and out."""
+
+import time
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from bioauth._arrays import Floats, Tensors
+from bioauth._errors import InputError
+from bioauth._protocol.attachments import Fetch, decode_state, encode_state, fetch_checked
+from bioauth._protocol.chain import Head, advance, unseen
+from bioauth._protocol.errors import Refused
+from bioauth._protocol.messages import Acknowledgement, Invite, JoinRequest, Receipt, join_mac
+from bioauth._protocol.records import Genesis, Plan, Record, Result
+from bioauth._protocol.signing import Signer, check_signature, sign
+from bioauth._protocol.verification import check_result
+from bioauth._protocol.wire import attach, decode, detach, digest, encode, is_text
+from bioauth._sealing import ckks
+from bioauth._sealing.randomness import poisson_sample
+from bioauth_edge.journal import Journal, Memory, Outbox
+from bioauth_edge.ledger import Spent, spent
+from bioauth_edge.policy import Policy
+from bioauth_models.tasks.base import LocalData, Task
+
+
+class Device:
+    """Every method commits before it returns, and may be called again with the same arguments."""
+
+    def __init__(
+        self, folder: Path, task: Task, policy: Policy, *, clock: Callable[[], float] = time.time
+    ) -> None:
+        self._journal = Journal(folder)
+        self._task, self._policy, self._clock = task, policy, clock
+
+    @property
+    def head(self) -> Head:
+        """Ask for records from `head.length - 1`: seeing the last one again exposes a fork."""
+        with self._journal.locked() as memory:
+            return _joined(memory)
+
+    @property
+    def state(self) -> Tensors:
+        """The latest model state that this device has verified."""
+        with self._journal.locked() as memory:
+            return self._state(_joined(memory))
+
+    def spent(self, recording: str | None = None) -> Spent:
+        """What one recording has been charged, or else every round that the device took part in."""
+        with self._journal.locked() as memory:
+            charges = memory.ledger.device if recording is None else memory.ledger.of(recording)
+        return spent(charges, self._policy.delta)
+
+    def join(self, message: bytes, key: Signer) -> bytes:
+        """Trust the invite's federation, and return the request to send. The ledger stays."""
+        invite = decode(Invite, message)
+        with self._journal.locked() as memory:
+            if memory.head is None or memory.head.federation != invite.federation:
+                memory = Memory(ledger=memory.ledger, head=Head(federation=invite.federation))
+            self._journal.save(replace(memory, label=invite.label))
+        mac = join_mac(invite.secret, invite.federation, key.public_key)
+        return encode(sign(JoinRequest(invite=invite.id, key=key.public_key, mac=mac), key))
+
+    def follow(self, lines: Iterable[bytes], fetch: Fetch) -> None:
+        """Verify records in order, and step the model. Those before a refused one are kept."""
+        with self._journal.locked() as memory:
+            head = _joined(memory)
+            try:
+                for record in unseen(head, lines):
+                    head = self._take(head, record, fetch)
+            finally:
+                if head != memory.head:
+                    outbox = memory.outbox if _is_for(memory.outbox, head) else None
+                    self._journal.save(replace(memory, head=head, outbox=outbox))
+
+    def check_plan(self, recordings: Iterable[str]) -> list[str]:
+        """Which recordings the open round would use. Call it before asking the wearer to unlock."""
+        with self._journal.locked() as memory:
+            return self._affordable(memory, recordings)
+
+    def pending(self) -> bytes | None:
+        """The update already sealed for the open round, to send again with no unlock."""
+        with self._journal.locked() as memory:
+            return self._journal.files.get(memory.outbox.update) if memory.outbox else None
+
+    def contribute(
+        self,
+        recordings: Mapping[str, Floats],
+        *,
+        anchor: Floats,
+        key: Signer,
+        edge: bytes,
+        fetch: Fetch,
+    ) -> bytes:
+        """The sealed update for the open round, for the edge server whose id is `edge`.
+
+        `recordings` maps each recording's id, which must stay the same for life, to its beats.
+        A round is charged and sealed once: later calls return the same bytes.
+        """
+        with self._journal.locked() as memory:
+            if memory.outbox:
+                return self._journal.files.get(memory.outbox.update)
+            head = _joined(memory)
+            plan = head.open_plan()
+            head.edge_key(edge)
+            names = self._affordable(memory, recordings)
+            encryption_key = fetch_checked(fetch, plan.encryption_key)
+
+            beats = _batch([recordings[name] for name in names], plan.terms.sampling_rate)
+            data = LocalData(beats, np.full(len(beats), memory.label), anchor)
+            sealed = self._seal(self._state(head), plan, data, encryption_key)
+            receipt = Receipt(
+                plan=plan.id,
+                edge=edge,
+                device=digest(key.public_key),
+                commitment=sealed.commitment,
+                ciphertext=digest(sealed.ciphertext),
+            )
+            update = attach(sign(receipt, key), sealed.ciphertext)
+            outbox = Outbox(plan.id, self._journal.files.put(update))
+            ledger = memory.ledger.charged(plan.terms, names)
+            self._journal.save(replace(memory, ledger=ledger, outbox=outbox))
+            return update
+
+    def confirm(self, message: bytes) -> None:
+        """Check that the edge server itself acknowledged the pending update."""
+        acknowledgement, update = decode(Acknowledgement, message), self.pending()
+        receipt = detach(Receipt, update)[0] if update else None
+        if receipt is None or acknowledgement.receipt != digest(encode(receipt)):
+            raise Refused("wrong_round", "The acknowledgement isn't for this round's update.")
+        check_signature(acknowledgement, self.head.edge_key(receipt.edge))
+
+    def _take(self, head: Head, record: Record, fetch: Fetch) -> Head:
+        following = advance(head, record)
+        if isinstance(record, Genesis):
+            if record.task != self._task.name:
+                raise Refused("wrong_task", f"The federation's task is {record.task!r}.")
+            self._journal.files.put(fetch_checked(fetch, record.state))
+        if isinstance(record, Result) and record.opening:
+            state = check_result(self._state(head), head.open_plan(), record, fetch)
+            self._journal.files.put(encode_state(state))
+        return following
+
+    def _state(self, head: Head) -> Tensors:
+        if not head.state:
+            raise Refused("log_gap", "The device has no model yet. Follow the log first.")
+        return decode_state(self._journal.files.get(head.state))
+
+    def _affordable(self, memory: Memory, recordings: Iterable[str]) -> list[str]:
+        names = list(recordings)
+        if not names or not all(map(is_text, names)):
+            raise InputError("Training needs recordings, with ids of up to 200 printable letters.")
+        plan = _joined(memory).open_plan()
+        if self._clock() > plan.deadline:
+            raise Refused("round_closed", f"Round {plan.round}'s deadline has passed.")
+        return self._policy.affordable(plan.terms, memory.ledger, names)
+
+    def _seal(self, state: Tensors, plan: Plan, data: LocalData, key: bytes) -> ckks.Sealed:
+        update = self._task.contribute(state, plan.recipe, data)
+        if update.shape != (plan.recipe.length,):
+            raise Refused("bad_plan", "The plan's recipe doesn't fit this device's task.")
+        return ckks.seal(plan.quantiser.privatise(update, plan.terms.max_norm), key)
+
+
+def _joined(memory: Memory) -> Head:
+    if memory.head is None:
+        raise Refused("not_joined", "This device is in no federation. Join one with an invite.")
+    return memory.head
+
+
+def _is_for(outbox: Outbox | None, head: Head) -> bool:
+    return outbox is not None and head.plan is not None and outbox.plan == head.plan.id
+
+
+def _batch(recordings: list[Floats], rate: float) -> Floats:
+    """An empty batch is sent like any other: holding it back would tell."""
+    if len({beats.shape[1:] for beats in recordings}) > 1:
+        raise InputError("The recordings' beats differ in shape. Cut them all with one model.")
+    beats = np.concatenate(recordings)
+    return beats[poisson_sample(len(beats), rate)]

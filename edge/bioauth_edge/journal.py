@@ -1,0 +1,62 @@
+"""A device's memory on disk. One file is replaced at each change, so a change is all or nothing."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from filelock import FileLock
+
+from bioauth._files import write_atomically
+from bioauth._protocol.attachments import Attachments
+from bioauth._protocol.chain import Head
+from bioauth._protocol.errors import Refused, StateError
+from bioauth._protocol.wire import Digest, Message, decode, encode
+from bioauth_edge.ledger import Ledger
+
+_MAX_BYTES = 64 * 2**20
+
+
+@dataclass(frozen=True)
+class Outbox:
+    plan: Digest
+    update: Digest
+
+
+@dataclass(frozen=True, kw_only=True)
+class Memory(Message):
+    TYPE = "device"
+    ledger: Ledger = field(default_factory=Ledger)
+    head: Head | None = None
+    label: int = 0
+    outbox: Outbox | None = None
+
+
+class Journal:
+    def __init__(self, folder: Path) -> None:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._file = folder / "device.json"
+        self._lock = FileLock(folder / "device.lock")
+        self.files = Attachments(folder / "files")
+        """The model state and the sealed update. One counts only once the memory names it."""
+
+    @contextmanager
+    def locked(self) -> Iterator[Memory]:
+        with self._lock:
+            yield self._load()
+
+    def save(self, memory: Memory) -> None:
+        write_atomically(self._file, encode(memory), private=True)
+        state = [memory.head.state] if memory.head else []
+        self.files.keep_only([*state, memory.outbox.update] if memory.outbox else state)
+
+    def _load(self) -> Memory:
+        if not self._file.exists():
+            return Memory()
+        try:
+            return decode(Memory, self._file.read_bytes(), limit=_MAX_BYTES)
+        except Refused as error:
+            raise StateError(
+                f"{self._file} is damaged or from a newer bioauth. It holds the privacy ledger: "
+                "if you must delete it, never train on the same recordings again."
+            ) from error

@@ -1,0 +1,1 @@
+"""The edge server's schema, one file a revision."""

@@ -1,0 +1,118 @@
+"""The open round's cohorts: checked as they arrive, and decrypted only when it closes."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+import sqlalchemy as sql
+
+from bioauth._arrays import Ints
+from bioauth._protocol import verification
+from bioauth._protocol.errors import Refused
+from bioauth._protocol.messages import MAX_COHORTS, Cohort
+from bioauth._protocol.records import Dropped, Plan
+from bioauth._protocol.registry import active_edge
+from bioauth._protocol.wire import detach, digest, encode
+from bioauth._sealing import ciphertext, ckks
+from bioauth._sealing.commitment import ORDER
+from bioauth_server.storage.log import Log
+from bioauth_server.storage.tables import table
+
+_COHORTS = table("cohorts", "edge", "number", "digest", "message", "fault", "reason")
+_COUNTED = table("counted", "device")
+
+
+@dataclass
+class Tally:
+    """The cohorts that passed every check, added up, and those that didn't."""
+
+    total: Ints
+    blinding: int = 0
+    counted: list[Cohort] = field(default_factory=list)
+    dropped: list[Dropped] = field(default_factory=list)
+
+    @property
+    def devices(self) -> int:
+        return sum(len(cohort.receipts) for cohort in self.counted)
+
+
+class Cohorts:
+    """Within one transaction."""
+
+    def __init__(self, connection: sql.Connection, plan: Plan) -> None:
+        self._connection = connection
+        self._log = Log(connection)
+        self._plan = plan
+
+    def keep(self, cohort: Cohort, message: bytes, payload: bytes) -> Refused | None:
+        """Store an authenticated cohort, or its fault, which the caller raises after committing."""
+        if cohort.number >= MAX_COHORTS:
+            raise Refused("too_large", f"An edge server may send {MAX_COHORTS} cohorts a round.")
+        name = digest(encode(cohort))
+        query = sql.select(_COHORTS.c.digest, _COHORTS.c.fault, _COHORTS.c.reason)
+        earlier = self._connection.execute(query.where(_slot(cohort.edge, cohort.number))).first()
+        if earlier and earlier.digest != name:
+            raise Refused("second_sum", "This edge server already sent another sum in its place.")
+        if earlier:
+            return Refused(earlier.fault, earlier.reason) if earlier.fault else None
+
+        insert = _COHORTS.insert().values(edge=cohort.edge, number=cohort.number, digest=name)
+        try:
+            devices = self._check(cohort, payload)
+        except Refused as fault:
+            self._connection.execute(insert.values(fault=fault.code, reason=str(fault)))
+            return fault
+        self._connection.execute(insert.values(message=message))
+        self._connection.execute(_COUNTED.insert(), [{"device": device} for device in devices])
+        return None
+
+    def tally(self, secret_key: bytes | None) -> Tally:
+        tally = Tally(np.zeros(self._plan.recipe.length, dtype=np.int64))
+        for edge, number, fault, message in self._stored():
+            if code := fault or self._count(tally, message, secret_key):
+                tally.dropped.append(Dropped(edge=edge, number=number, code=code))
+        return tally
+
+    def discard(self) -> None:
+        self._connection.execute(_COHORTS.delete())
+        self._connection.execute(_COUNTED.delete())
+
+    def _check(self, cohort: Cohort, payload: bytes) -> set[bytes]:
+        devices = verification.check_receipts(cohort, self._plan, self._log.member)
+        # Two sums that share a device are never both decrypted: their difference would expose it.
+        shared = _COUNTED.select().where(_COUNTED.c.device.in_(devices))
+        if self._connection.execute(shared).first():
+            raise verification.counted_twice()
+        ciphertext.check_not_hollow(ciphertext.from_bytes(payload, self._plan.recipe.length))
+        return devices
+
+    def _stored(self) -> Iterator[tuple[bytes, int, str | None, bytes]]:
+        """One at a time, since each message is large."""
+        slots = sql.select(_COHORTS.c.edge, _COHORTS.c.number, _COHORTS.c.fault)
+        ordered = slots.order_by(_COHORTS.c.edge, _COHORTS.c.number)
+        for edge, number, fault in self._connection.execute(ordered).all():
+            query = sql.select(_COHORTS.c.message).where(_slot(edge, number))
+            yield edge, number, fault, self._connection.execute(query).scalar_one()
+
+    def _count(self, tally: Tally, message: bytes, secret_key: bytes | None) -> str | None:
+        """Add the cohort to the tally, or return the code of its fault."""
+        if secret_key is None:
+            return "key_lost"
+        cohort, payload = detach(Cohort, message)
+        size, commitment = len(cohort.receipts), verification.combined_commitment([cohort])
+        try:
+            active_edge(self._log.member(cohort.edge))
+            total, blinding = ckks.unseal(payload, self._plan.recipe.length, secret_key)
+            verification.check_sum(self._plan, total, size, blinding, commitment)
+            # Cohorts can each be possible and their total not, and devices would refuse that.
+            verification.check_possible(self._plan, tally.total + total, tally.devices + size)
+        except Refused as fault:
+            return fault.code
+        tally.total = tally.total + total
+        tally.blinding = (tally.blinding + blinding) % ORDER
+        tally.counted.append(cohort)
+        return None
+
+
+def _slot(edge: bytes, number: int) -> sql.ColumnElement[bool]:
+    return sql.and_(_COHORTS.c.edge == edge, _COHORTS.c.number == number)

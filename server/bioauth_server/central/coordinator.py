@@ -1,0 +1,215 @@
+"""The central server: it plans rounds, opens sums and signs the log. Bytes in, bytes out."""
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from bioauth._arrays import Tensors
+from bioauth._errors import InputError
+from bioauth._files import write_atomically
+from bioauth._protocol import verification
+from bioauth._protocol.attachments import (
+    ATTACHMENTS_FOLDER,
+    LOG_FILE,
+    Attachments,
+    decode_state,
+    encode_state,
+    encode_sum,
+)
+from bioauth._protocol.errors import Refused, StateError
+from bioauth._protocol.messages import Cohort, JoinRequest
+from bioauth._protocol.records import (
+    EdgeRegistration,
+    Genesis,
+    Join,
+    Opening,
+    Plan,
+    Record,
+    Result,
+    Revocation,
+    Terms,
+    decode_record,
+)
+from bioauth._protocol.registry import active_edge
+from bioauth._protocol.signing import check_signature, sign
+from bioauth._protocol.wire import decode, detach, digest, encode
+from bioauth._sealing.quantise import Quantiser
+from bioauth_models.tasks.base import Task
+from bioauth_server.central.cohorts import Cohorts, Tally
+from bioauth_server.central.invites import Invites
+from bioauth_server.central.keys import Keys
+from bioauth_server.storage.database import Database
+from bioauth_server.storage.log import Log, LogKeeper
+
+_WEEK = 7 * 24 * 3600
+_MAX_DROPPED_LISTED = 1000  # keeps a result within the size of a record
+
+
+class Coordinator(LogKeeper):
+    """Every method commits before it returns, and may be called again with the same arguments."""
+
+    def __init__(
+        self,
+        folder: Path,
+        task: Task,
+        *,
+        first_state: Tensors | None = None,
+        database_url: str | None = None,
+        clock: Callable[[], float] = time.time,
+    ) -> None:
+        """Open the federation in `folder`. If there is none, `first_state` founds one."""
+        migrations = Path(__file__).parent / "migrations"
+        super().__init__(Database(folder / "central.db", database_url, migrations=migrations))
+        self._folder, self._task, self._clock = folder, task, clock
+        self._attachments = Attachments(folder / ATTACHMENTS_FOLDER)
+        with self._database.writing() as connection:
+            log = Log(connection)
+            if log.federation() is None:
+                self._found(log, first_state)
+            head = log.head()
+        self._keys = Keys(folder / "keys")
+        if (head.key, head.task) != (self._keys.signing.public_key, task.name):
+            raise StateError(f"The log in {folder} is for another signing key or another task.")
+        self.federation = head.federation
+        self._destroy_stale_keys()
+
+    @property
+    def state(self) -> Tensors:
+        return decode_state(self._attachments.get(self.head.state))
+
+    def attachment(self, name: bytes) -> bytes:
+        return self._attachments.get(name)
+
+    def invite(self, *, label: int = 0, seconds: float = _WEEK) -> bytes:
+        """A new invite for one device. It is a secret, and each call makes another."""
+        if label < 0:
+            raise InputError("A label is a row of the roster, counted from 0.")
+        with self._database.writing() as connection:
+            invites = Invites(connection, self._keys, self.federation)
+            return encode(invites.issue(label=label, expires=int(self._clock() + seconds)))
+
+    def join(self, message: bytes) -> bytes:
+        """Admit the key in a device's request, and return its id."""
+        request = decode(JoinRequest, message)
+        with self._database.writing() as connection:
+            if Invites(connection, self._keys, self.federation).redeem(request, self._clock()):
+                self._append(Log(connection), Join(key=request.key))
+        return digest(request.key)
+
+    def register_edge(self, public_key: bytes) -> bytes:
+        """Admit an edge server, and return its id."""
+        with self._database.writing() as connection:
+            log = Log(connection)
+            if public_key not in log.head().edges:
+                self._append(log, EdgeRegistration(key=public_key))
+        return digest(public_key)
+
+    def revoke(self, member_id: bytes) -> None:
+        """Shut a device or an edge server out for good."""
+        with self._database.writing() as connection:
+            log = Log(connection)
+            member = log.member(member_id)
+            if member is None or member.revoked is None:
+                self._append(log, Revocation(member=member_id))
+
+    def open_round(self, number: int, terms: Terms, *, seconds: float = 3600) -> bytes:
+        """Sign round `number`'s plan, or return the one that it already has."""
+        with self._database.writing() as connection:
+            log = Log(connection)
+            if line := log.line_of(Plan, number):
+                return line
+            head = log.head()
+            if head.plan or number <= head.round:
+                raise Refused("wrong_round", f"Close round {head.round}, then open a later one.")
+            state = decode_state(self._attachments.get(head.state))
+            plan = Plan(
+                round=number,
+                state=head.state,
+                recipe=self._task.recipe(state),
+                terms=terms,
+                step=Quantiser.for_noise(terms.device_noise).step,
+                deadline=int(self._clock() + seconds),
+                encryption_key=self._attachments.put(self._keys.new_round_key()),
+            )
+            return self._append(log, plan)
+
+    def submit(self, message: bytes) -> None:
+        """Take an edge server's cohort. Whether its sum opens is told only by the result."""
+        cohort, payload = detach(Cohort, message)
+        with self._database.reading() as connection:
+            check_signature(cohort, active_edge(Log(connection).member(cohort.edge)).key)
+        if digest(payload) != cohort.ciphertext:
+            raise Refused("bad_ciphertext", "The sum isn't the one that the edge server signed.")
+        with self._database.writing() as connection:
+            plan = Log(connection).head().open_plan(cohort.plan)
+            fault = Cohorts(connection, plan).keep(cohort, message, payload)
+        if fault:
+            raise fault
+
+    def close_round(self, number: int) -> bytes:
+        """Step the model with the cohorts that verify, sign the result, and destroy the key."""
+        with self._database.writing() as connection:
+            log = Log(connection)
+            line = log.line_of(Result, number)
+            if line is None:
+                plan = log.head().open_plan()
+                if plan.round != number:
+                    raise Refused("wrong_round", f"Round {plan.round} is open, not {number}.")
+                cohorts = Cohorts(connection, plan)
+                tally = cohorts.tally(self._keys.round_key(plan.encryption_key))
+                line = self._append(log, self._result(plan, tally))
+                cohorts.discard()
+        self._destroy_stale_keys()
+        return line
+
+    def export_log(self, folder: Path) -> None:
+        """Write what an auditor needs, and no secret, replacing any log that `folder` holds."""
+        if (folder / "keys" / "signing.pem").exists():
+            raise InputError(f"{folder} holds a server's keys. Export the log to another folder.")
+        lines = list(self.records())
+        names = {name for line in lines for name in decode_record(line).attachments}
+        exported = Attachments(folder / ATTACHMENTS_FOLDER)
+        for name in names:
+            exported.put(self._attachments.get(name))
+        write_atomically(folder / LOG_FILE, b"".join(line + b"\n" for line in lines))
+        exported.keep_only(names)
+
+    def _found(self, log: Log, state: Tensors | None) -> None:
+        if state is None:
+            raise StateError(f"{self._folder} holds no federation. Check the path, or found one.")
+        key = Keys.create(self._folder / "keys").signing
+        name = self._attachments.put(encode_state(state))
+        genesis = sign(Genesis(key=key.public_key, task=self._task.name, state=name), key)
+        log.pin(genesis.id)
+        log.append(genesis)
+
+    def _append(self, log: Log, record: Record) -> bytes:
+        head = log.head()
+        linked = replace(record, index=head.length, previous=head.last)
+        line = encode(sign(linked, self._keys.signing))
+        log.append(decode_record(line))  # so that nothing is logged which a follower can't read
+        return line
+
+    def _result(self, plan: Plan, tally: Tally) -> Result:
+        dropped = tuple(tally.dropped[:_MAX_DROPPED_LISTED])
+        if not tally.counted:
+            return Result(round=plan.round, state=plan.state, dropped=dropped)
+        put = self._attachments.put
+        opening = Opening(
+            devices=tally.devices,
+            sum=put(encode_sum(tally.total)),
+            commitment=verification.combined_commitment(tally.counted),
+            blinding=tally.blinding.to_bytes(32),
+            cohorts=put(b"".join(encode(cohort) + b"\n" for cohort in tally.counted)),
+        )
+        state = decode_state(self._attachments.get(plan.state))
+        stepped = put(
+            encode_state(verification.next_state(state, plan, tally.total, tally.devices))
+        )
+        return Result(round=plan.round, state=stepped, opening=opening, dropped=dropped)
+
+    def _destroy_stale_keys(self) -> None:
+        with self._database.writing() as connection:
+            plan = Log(connection).head().plan
+            self._keys.destroy_round_keys(keep=plan.encryption_key if plan else None)

@@ -1,0 +1,45 @@
+"""One-time invites."""
+
+import hmac
+import secrets
+
+import sqlalchemy as sql
+
+from bioauth._protocol.errors import Refused
+from bioauth._protocol.messages import Invite, JoinRequest, join_mac
+from bioauth._protocol.signing import check_signature
+from bioauth._protocol.wire import digest
+from bioauth_server.central.keys import Keys
+from bioauth_server.storage.tables import table
+
+_INVITES = table("invites", "id", "expires", "device")
+
+
+class Invites:
+    """Within one transaction."""
+
+    def __init__(self, connection: sql.Connection, keys: Keys, federation: bytes) -> None:
+        self._connection = connection
+        self._keys = keys
+        self._federation = federation
+
+    def issue(self, *, label: int, expires: int) -> Invite:
+        invite_id = secrets.token_bytes(16)
+        self._connection.execute(_INVITES.insert().values(id=invite_id, expires=expires))
+        secret = self._keys.invite_secret(invite_id)
+        return Invite(federation=self._federation, id=invite_id, secret=secret, label=label)
+
+    def redeem(self, request: JoinRequest, now: float) -> bool:
+        """Spend the request's invite. False if this same key has spent it before."""
+        chosen = _INVITES.c.id == request.invite
+        invite = self._connection.execute(_INVITES.select().where(chosen)).first()
+        mac = join_mac(self._keys.invite_secret(request.invite), self._federation, request.key)
+        if not hmac.compare_digest(mac, request.mac) or invite is None:
+            raise Refused("bad_invite", "The invite isn't this federation's, or not for this key.")
+        check_signature(request, request.key)
+        if invite.device == digest(request.key):
+            return False
+        if invite.device is not None or now > invite.expires:
+            raise Refused("spent_invite", "The invite is used or has expired. Ask for a new one.")
+        self._connection.execute(_INVITES.update().where(chosen).values(device=digest(request.key)))
+        return True

@@ -1,0 +1,53 @@
+"""The central server's secrets. They live in private files, never in its database."""
+
+import hmac
+import secrets
+from pathlib import Path
+
+from bioauth._files import sync_directory, write_atomically
+from bioauth._protocol.errors import StateError
+from bioauth._protocol.signing import ServerKey
+from bioauth._protocol.wire import digest
+from bioauth._sealing import ckks
+
+
+class Keys:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self.signing = ServerKey.load(folder / "signing.pem")
+
+    @classmethod
+    def create(cls, folder: Path) -> "Keys":
+        """Make the keys that are missing. None is ever overwritten."""
+        if not (folder / "invites.key").exists():
+            write_atomically(folder / "invites.key", secrets.token_bytes(32), private=True)
+        if not (folder / "signing.pem").exists():
+            ServerKey().save(folder / "signing.pem")
+        return cls(folder)
+
+    def invite_secret(self, invite_id: bytes) -> bytes:
+        """Derived, so that a copy of the database holds no usable invite."""
+        path = self._folder / "invites.key"
+        if not path.is_file() or len(key := path.read_bytes()) != 32:
+            raise StateError(f"{path} is missing or damaged. Restore it from a copy.")
+        return hmac.digest(key, invite_id, "sha256")
+
+    def new_round_key(self) -> bytes:
+        """Keep a fresh CKKS secret key, and return its public key."""
+        public, secret = ckks.generate_keys()
+        write_atomically(self._round_file(digest(public)), secret, private=True)
+        return public
+
+    def round_key(self, name: bytes) -> bytes | None:
+        path = self._round_file(name)
+        return path.read_bytes() if path.exists() else None
+
+    def destroy_round_keys(self, *, keep: bytes | None) -> None:
+        # A kill in the middle of a write leaves a draft, which may hold a key too.
+        for path in [*self._folder.glob("round-*.key"), *self._folder.glob(".*.tmp")]:
+            if keep is None or path != self._round_file(keep):
+                path.unlink(missing_ok=True)
+        sync_directory(self._folder)
+
+    def _round_file(self, name: bytes) -> Path:
+        return self._folder / f"round-{name.hex()}.key"

@@ -1,0 +1,1 @@
+"""The central server's schema, one file a revision."""

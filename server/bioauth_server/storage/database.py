@@ -1,0 +1,97 @@
+"""A server's database: SQLite in its folder, or PostgreSQL by URL."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sql
+from alembic import command
+from alembic.config import Config
+from alembic.util import CommandError
+
+from bioauth._errors import InputError
+from bioauth._protocol.errors import StateError
+
+_LOCK_SECONDS = 60
+
+
+class Database:
+    """Safe to share between threads and processes: writers take turns."""
+
+    def __init__(self, file: Path, url: str | None, *, migrations: Path) -> None:
+        if url is None:
+            file.parent.mkdir(parents=True, exist_ok=True)
+        self._engine = _engine(url or sql.URL.create("sqlite", database=str(file)))
+        try:
+            self._migrate(migrations)
+        except StateError:
+            self.close()
+            raise
+
+    @contextmanager
+    def writing(self) -> Iterator[sql.Connection]:
+        """A transaction that is on disk when the block ends, and undone if the block raises."""
+        with self._transaction(write=True) as connection:
+            yield connection
+
+    @contextmanager
+    def reading(self) -> Iterator[sql.Connection]:
+        with self._transaction(write=False) as connection:
+            yield connection
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+    @contextmanager
+    def _transaction(self, *, write: bool) -> Iterator[sql.Connection]:
+        try:
+            with self._engine.begin() as connection:
+                if self._engine.name == "sqlite":
+                    connection.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN")
+                elif write:
+                    connection.exec_driver_sql("SELECT pg_advisory_xact_lock(1)")
+                yield connection
+        except sql.exc.DatabaseError as error:
+            raise StateError(
+                f"The database {self._engine.url} failed: {error.orig}", code="database_error"
+            ) from error
+
+    def _migrate(self, migrations: Path) -> None:
+        config = Config()
+        config.set_main_option("path_separator", "newline")
+        folders = {"script_location": Path(__file__).parent, "version_locations": migrations}
+        for option, folder in folders.items():
+            config.set_main_option(option, str(folder).replace("%", "%%"))
+        with self.writing() as connection:
+            config.attributes["connection"] = connection
+            try:
+                command.upgrade(config, "head")
+            except CommandError as error:
+                raise StateError(
+                    f"The database {self._engine.url} is from a newer bioauth, or belongs to the "
+                    "other kind of server. Upgrade bioauth, or give each server its own database."
+                ) from error
+
+
+def _engine(url: str | sql.URL) -> sql.Engine:
+    try:
+        backend = sql.make_url(url).get_backend_name()
+        if backend == "postgresql":
+            return sql.create_engine(url, pool_pre_ping=True, hide_parameters=True)
+    except (sql.exc.ArgumentError, ImportError, ValueError) as error:
+        raise InputError(
+            "The database URL can't be used. For PostgreSQL, install psycopg and pass "
+            "postgresql+psycopg://USER@HOST/NAME."
+        ) from error
+    if backend != "sqlite":
+        raise InputError(f"The database must be SQLite or PostgreSQL, not {backend}.")
+    options = {"timeout": _LOCK_SECONDS, "isolation_level": None}  # we begin transactions ourselves
+    engine = sql.create_engine(url, connect_args=options, hide_parameters=True)
+    sql.event.listen(engine, "connect", _make_durable)
+    return engine
+
+
+def _make_durable(connection: Any, _record: Any) -> None:
+    connection.execute("PRAGMA journal_mode = WAL")
+    connection.execute("PRAGMA synchronous = FULL")

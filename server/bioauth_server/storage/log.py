@@ -1,0 +1,97 @@
+"""A server's copy of the log, and of the registry that follows from it."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+
+import sqlalchemy as sql
+
+from bioauth._protocol.chain import Head, advance
+from bioauth._protocol.errors import StateError
+from bioauth._protocol.records import Plan, Record, Result
+from bioauth._protocol.registry import Member, changed_member
+from bioauth._protocol.wire import decode, encode
+from bioauth_server.storage.database import Database
+from bioauth_server.storage.tables import table
+
+_HEAD = table("head", "federation", "message")
+_RECORDS = table("records", "position", "type", "round", "line")
+_MEMBERS = table("members", "id", "key", "role", "joined", "revoked")
+_PAGE = 500
+
+
+class Log:
+    """The log within one transaction."""
+
+    def __init__(self, connection: sql.Connection) -> None:
+        self._connection = connection
+
+    def federation(self) -> bytes | None:
+        federation: bytes | None = self._connection.scalar(sql.select(_HEAD.c.federation))
+        return federation
+
+    def pin(self, federation: bytes) -> None:
+        """Tie an empty database to a federation."""
+        known = self.federation()
+        if known is None:
+            row = {"federation": federation, "message": encode(Head(federation=federation))}
+            self._connection.execute(_HEAD.insert(), row)
+        elif known != federation:
+            raise StateError("The database belongs to another federation. Use a new one.")
+
+    def head(self) -> Head:
+        return decode(Head, self._connection.execute(sql.select(_HEAD.c.message)).scalar_one())
+
+    def member(self, member_id: bytes) -> Member | None:
+        row = self._connection.execute(_MEMBERS.select().where(_MEMBERS.c.id == member_id)).first()
+        return Member(*row) if row else None
+
+    def append(self, record: Record) -> None:
+        head = advance(self.head(), record)
+        if member := changed_member(record, self.member):
+            self._connection.execute(_MEMBERS.delete().where(_MEMBERS.c.id == member.id))
+            self._connection.execute(_MEMBERS.insert(), asdict(member))
+        row = {
+            "position": record.index,
+            "type": record.TYPE,
+            "round": record.round if isinstance(record, Plan | Result) else None,
+            "line": encode(record),
+        }
+        self._connection.execute(_RECORDS.insert(), row)
+        self._connection.execute(_HEAD.update().values(message=encode(head)))
+
+    def lines(self, start: int, limit: int) -> list[bytes]:
+        query = sql.select(_RECORDS.c.line).where(_RECORDS.c.position >= start)
+        return list(self._connection.scalars(query.order_by(_RECORDS.c.position).limit(limit)))
+
+    def line_of(self, kind: type[Plan | Result], number: int) -> bytes | None:
+        query = sql.select(_RECORDS.c.line).where(
+            _RECORDS.c.type == kind.TYPE, _RECORDS.c.round == number
+        )
+        line: bytes | None = self._connection.scalar(query)
+        return line
+
+
+class LogKeeper:
+    """What both kinds of server can tell of the log."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    @property
+    def head(self) -> Head:
+        with self._database.reading() as connection:
+            return Log(connection).head()
+
+    def records(self, start: int = 0) -> Iterator[bytes]:
+        """The log's lines from index `start`, read a page at a time."""
+        start = max(start, 0)
+        while True:
+            with self._database.reading() as connection:
+                page = Log(connection).lines(start, _PAGE)
+            yield from page
+            if len(page) < _PAGE:
+                return
+            start += _PAGE
+
+    def close(self) -> None:
+        self._database.close()

@@ -1,0 +1,27 @@
+"""The log's tables as both servers' first revisions create them. Later changes don't edit this."""
+
+import sqlalchemy as sql
+from alembic import op
+
+
+def create_log_tables() -> None:
+    op.create_table(
+        "head",
+        sql.Column("federation", sql.LargeBinary, primary_key=True),
+        sql.Column("message", sql.LargeBinary, nullable=False),
+    )
+    op.create_table(
+        "records",
+        sql.Column("position", sql.BigInteger, primary_key=True, autoincrement=False),
+        sql.Column("type", sql.Text, nullable=False),
+        sql.Column("round", sql.BigInteger, index=True),
+        sql.Column("line", sql.LargeBinary, nullable=False),
+    )
+    op.create_table(
+        "members",
+        sql.Column("id", sql.LargeBinary, primary_key=True),
+        sql.Column("key", sql.LargeBinary, nullable=False),
+        sql.Column("role", sql.Text, nullable=False),
+        sql.Column("joined", sql.BigInteger, nullable=False),
+        sql.Column("revoked", sql.BigInteger),
+    )

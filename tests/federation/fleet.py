@@ -1,0 +1,160 @@
+"""A small federation of real parts around a linear task, and ways to misbehave in it."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from bioauth._protocol.messages import Cohort, Receipt
+from bioauth._protocol.records import Terms, decode_record
+from bioauth._protocol.signing import ServerKey, sign
+from bioauth._protocol.wire import attach, detach, digest, encode
+from bioauth._sealing import ciphertext, ckks
+from bioauth_edge.device import Device
+from bioauth_edge.policy import Policy
+from bioauth_server.aggregator.aggregator import Aggregator
+from bioauth_server.central.coordinator import Coordinator
+from tests.federation.linear import LinearTask
+
+TERMS = Terms(noise=5.0, min_cohort=3, sampling_rate=1.0, privacy_unit="beat", max_norm=50.0)
+POLICY = Policy(epsilon=4, local_epsilon=20, min_cohort=2, max_cohort=8)
+
+
+class Clock:
+    now = 1_800_000_000.0
+
+    def __call__(self):
+        return self.now
+
+
+class Wearer:
+    def __init__(self, fleet, number, policy):
+        self.fleet, self.key = fleet, ServerKey()
+        self.id = digest(self.key.public_key)
+        self.folder = fleet.folder / f"device{number}"
+        self.device = Device(self.folder, fleet.task, policy, clock=fleet.clock)
+        self.recordings = {"first": np.ones((20, 1, fleet.task.length))}
+
+    def follow(self):
+        central = self.fleet.central
+        self.device.follow(central.records(self.device.head.length - 1), central.attachment)
+
+    def update(self, edge=0):
+        self.follow()
+        return self.device.contribute(
+            self.recordings,
+            anchor=np.empty((0, 1, self.fleet.task.length)),
+            key=self.key,
+            edge=self.fleet.edges[edge].id,
+            fetch=self.fleet.central.attachment,
+        )
+
+
+class Fleet:
+    def __init__(self, folder, *, devices=4, edges=1, length=16, policy=POLICY, new_url=None):
+        self.folder, self.task, self.clock = folder, LinearTask(length), Clock()
+        names = ["central", *range(edges)]
+        self.urls = {name: new_url() if new_url else None for name in names}
+        self.central = self.open_central(self.task.start({}, classes=1))
+        self.edges = [self.open_edge(number) for number in range(edges)]
+        for edge in self.edges:
+            self.central.register_edge(edge.public_key)
+        self.wearers = []
+        for _ in range(devices):
+            self.add_wearer(policy)
+
+    def open_central(self, first_state=None):
+        return Coordinator(
+            self.folder / "central",
+            self.task,
+            first_state=first_state,
+            database_url=self.urls["central"],
+            clock=self.clock,
+        )
+
+    def open_edge(self, number):
+        folder, federation = self.folder / f"edge{number}", self.central.federation
+        return Aggregator(folder, federation, database_url=self.urls[number], clock=self.clock)
+
+    def restart(self):
+        self.close()
+        self.central = self.open_central()
+        self.edges = [self.open_edge(number) for number in range(len(self.edges))]
+
+    def close(self):
+        for server in (self.central, *self.edges):
+            server.close()
+
+    def add_wearer(self, policy=POLICY):
+        wearer = Wearer(self, len(self.wearers), policy)
+        self.central.join(wearer.device.join(self.central.invite(), wearer.key))
+        self.wearers.append(wearer)
+        return wearer
+
+    def sync(self):
+        for edge in self.edges:
+            edge.follow(self.central.records(edge.head.length - 1))
+
+    def open(self, **changes):
+        number = self.central.head.round + 1
+        self.plan = decode_record(self.central.open_round(number, replace(TERMS, **changes)))
+        self.sync()
+        return self.plan
+
+    def finish(self):
+        """Release what the edge servers hold, and close the round."""
+        for edge in self.edges:
+            for cohort in edge.release(self.plan.round):
+                self.central.submit(cohort)
+        return self.result()
+
+    def result(self):
+        result = decode_record(self.central.close_round(self.plan.round))
+        self.sync()
+        return result
+
+    def run_round(self, wearers=None, **changes):
+        self.open(**changes)
+        for number, wearer in enumerate(wearers or self.wearers):
+            edge = number % len(self.edges)
+            wearer.device.confirm(self.edges[edge].submit(wearer.update(edge)))
+        return self.finish()
+
+    def crafted(self, signer, values=None, *, edge=0, payload=None, **changes):
+        """An update as a faulty device would make it, with no noise."""
+        values = np.ones(self.task.length, dtype=int) if values is None else values
+        sealed = ckks.seal(values, self.central.attachment(self.plan.encryption_key))
+        payload = sealed.ciphertext if payload is None else payload
+        receipt = Receipt(
+            plan=self.plan.id,
+            edge=self.edges[edge].id,
+            device=digest(signer.public_key),
+            commitment=sealed.commitment,
+            ciphertext=digest(payload),
+        )
+        return attach(sign(replace(receipt, **changes), signer), payload)
+
+    def cohort(self, receipted, summed=None, *, edge=0, number=0, key=None):
+        """A cohort as a faulty edge server would make it: some receipts, and any sum."""
+        parts = [detach(Receipt, update)[1] for update in summed or receipted]
+        total = ciphertext.from_bytes(parts[0], self.task.length)
+        for part in parts[1:]:
+            total = ciphertext.add(total, ciphertext.from_bytes(part, self.task.length))
+        payload = ciphertext.to_bytes(total)
+        cohort = Cohort(
+            plan=self.plan.id,
+            edge=self.edges[edge].id,
+            number=number,
+            receipts=tuple(detach(Receipt, update)[0] for update in receipted),
+            ciphertext=digest(payload),
+        )
+        return attach(sign(cohort, key or self.key_of(f"edge{edge}")), payload)
+
+    def key_of(self, server):
+        return ServerKey.load(self.folder / server / "keys" / "signing.pem")
+
+    def resigned(self, record, **changes):
+        """A line as a dishonest central server would sign it."""
+        return encode(sign(replace(record, **changes), self.key_of("central")))
+
+    def total(self, result):
+        return np.frombuffer(self.central.attachment(result.opening.sum), "<i8")

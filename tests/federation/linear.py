@@ -1,0 +1,27 @@
+"""The smallest task: the model adds up the mean of the devices' beats, each scaled to norm 1."""
+
+import numpy as np
+
+from bioauth._arrays import unit
+from bioauth._protocol.step import Recipe, Segment
+
+
+class LinearTask:
+    name = "linear"
+
+    def __init__(self, length=16):
+        self.length = length
+        self.batch_sizes = []
+
+    def start(self, network, *, classes):
+        return {"weights": np.zeros(self.length, np.float32)}
+
+    def recipe(self, state):
+        return Recipe(self.name, 1.0, (Segment("weights", self.length, gain=1.0, momentum=0.5),))
+
+    def contribute(self, state, recipe, data):
+        self.batch_sizes.append(len(data.beats))
+        return unit(data.beats[:, 0]).sum(axis=0)
+
+    def finish(self, state):
+        return state
