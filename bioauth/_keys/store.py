@@ -78,6 +78,9 @@ class Store:
         if user not in self:
             raise _unknown(user)
         self._path(user).unlink()
+        # A write that was killed halfway leaves a draft, which may be this wearer's.
+        for draft in self._wearers.glob(".*.tmp"):
+            draft.unlink()
         sync_directory(self._wearers)
 
     def keep_model(self, model: Model) -> None:

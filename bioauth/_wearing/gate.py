@@ -6,7 +6,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from bioauth._arrays import Floats
-from bioauth._errors import BioAuthError, LockedOut, NotRecognized, SignalError, StoreError
+from bioauth._errors import (
+    BioAuthError,
+    LockedOut,
+    ModelError,
+    NotRecognized,
+    SignalError,
+    StoreError,
+)
 from bioauth._keys import templates as rules
 from bioauth._keys.binding import bind, recover
 from bioauth._keys.biohash import allowed_errors
@@ -158,7 +165,7 @@ class Gate:
             try:
                 model = self._model_of(template)
                 analysis = probe.under(model)
-            except (SignalError, StoreError) as problem:
+            except (SignalError, ModelError, StoreError) as problem:
                 problems.append(problem)
                 continue
             embeddings = list(analysis.window_embeddings) if windows else [analysis.embedding]
@@ -205,7 +212,7 @@ class Gate:
             return wearer
         try:
             embedding = probe.under(self.model).embedding
-        except SignalError:
+        except (SignalError, ModelError):
             return wearer
         witness_key = derive(self.store.secret + key, b"", "witness")
         witness = hmac.digest(witness_key, embedding.tobytes(), "sha256")[:8].hex()

@@ -123,21 +123,22 @@ class Monitor:
 
     def _step(self, window: StreamWindow) -> None:
         wearer = self._wearer()
-        model = self._session.model if self._session else self._gate.proven_model(wearer)
         try:
-            probe = Probe(window.recording(), wearer.channel)
-            embedding = probe.under(model).embedding
+            self._judge(wearer, Probe(window.recording(), wearer.channel), window.end)
         except SignalError as error:
             self._unusable(error, window.end)
-        else:
-            self._advice, self._pulse_seen_at = None, window.end
-            session = self._session
-            if session and session.tracker.continues_with(embedding):
-                session.usable_at, session.usable_on_clock = window.end, self._gate.clock()
-                self._recheck(session, probe, window.end)
-            else:
-                self._attempt(probe, model, window.end)
         self._retry_after = 0.0 if self._session else self._gate.seconds_to_wait(self._wearer())
+
+    def _judge(self, wearer: Wearer, probe: Probe, now: float) -> None:
+        session = self._session
+        model = session.model if session else self._gate.proven_model(wearer)
+        embedding = probe.under(model).embedding
+        self._advice, self._pulse_seen_at = None, now
+        if session and session.tracker.continues_with(embedding):
+            session.usable_at, session.usable_on_clock = now, self._gate.clock()
+            self._recheck(session, probe, now)
+        else:
+            self._attempt(probe, model, now)
 
     def _unusable(self, error: SignalError, now: float) -> None:
         self._advice = str(error)

@@ -122,6 +122,14 @@ def test_a_damaged_wearer_spares_the_others_and_can_be_removed(device):
     assert list(device.files()) == [device.folder / "store.bin"]
 
 
+def test_removal_takes_a_killed_writes_draft_too(device):
+    record = device.auth._store._path("ada")
+    shutil.copy(record, record.with_name(".draft.tmp"))
+    assert device.auth.users() == ["ada"]
+    device.auth.remove("ada")
+    assert list(device.files()) == [device.folder / "store.bin"]
+
+
 def test_a_file_is_no_store(tmp_path):
     (tmp_path / "file").write_text("mine")
     with pytest.raises(StoreError, match="folder"):

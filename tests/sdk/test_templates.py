@@ -5,7 +5,7 @@ from itertools import count
 import numpy as np
 import pytest
 
-from bioauth import NotRecognized, Recording, StoreError
+from bioauth import ModelError, NotRecognized, Recording, StoreError
 from bioauth._keys import binding
 from bioauth._keys.templates import MAX_TEMPLATES
 from tests.sdk.toy import NEW_TONES, RATE, STRANGER, WEARER, Device, pulse, samples, toy_model
@@ -189,6 +189,15 @@ def test_a_new_model_that_refuses_the_wearers_signal_locks_nobody_out(device):
     assert matches(device, WEARER, 8)
     assert device.auth.monitor("ada").push(pulse(WEARER, 30)).verified
     assert models_in_use(device) == [toy_model().embedding_id]
+
+
+def test_a_model_that_diverged_admits_nobody_and_locks_nobody_out(device):
+    device.reopen(toy_model(NEW_TONES, diverged=True))
+    with pytest.raises(ModelError):
+        device.auth.enroll("bo", pulse(WEARER, 30))
+    assert matches(device, WEARER, 8)
+    assert not matches(device, STRANGER)
+    assert (models_in_use(device), device.wearer.candidate) == ([toy_model().embedding_id], None)
 
 
 def test_a_wearer_who_was_away_for_several_models_still_gets_in(device):

@@ -20,7 +20,7 @@ WEARER, STRANGER = 0, 90
 
 
 @cache
-def toy_model(tones=OLD_TONES, degrees=THRESHOLD_DEGREES, min_quality=0.5):
+def toy_model(tones=OLD_TONES, degrees=THRESHOLD_DEGREES, diverged=False):
     constants = {
         "zero": np.float32(0),
         "one": np.float32(1),
@@ -50,7 +50,8 @@ def toy_model(tones=OLD_TONES, degrees=THRESHOLD_DEGREES, min_quality=0.5):
         node("Add", ["odd_power", "even_power"], ["power"]),
         node("ReduceSum", ["power"], ["total"], keepdims=0),
         node("Div", ["power", "total"], ["shares"]),
-        node("Sqrt", ["shares"], ["embedding"]),
+        node("Neg" if diverged else "Identity", ["shares"], ["squares"]),
+        node("Sqrt", ["squares"], ["embedding"]),
         node("ReduceSumSquare", ["samples"], ["energy"], keepdims=0),
         node("Mul", ["energy", "count"], ["scale"]),
         node("Div", ["total", "scale"], ["half"]),
@@ -66,7 +67,7 @@ def toy_model(tones=OLD_TONES, degrees=THRESHOLD_DEGREES, min_quality=0.5):
     metadata = {
         "format": 1,
         "threshold": math.cos(math.radians(degrees)),
-        "min_quality": min_quality,
+        "min_quality": 0.5,
         "embedding_id": f"toy{tones}",
         "manifest": {},
     }
