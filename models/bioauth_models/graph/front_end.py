@@ -10,9 +10,9 @@ import numpy as np
 from bioauth._arrays import Floats
 from bioauth_models.graph.builder import BOOL, FLOAT, INT64, Graph, Shape, Value
 
-RATE = 50.0
+RATE = 40.0
 BEAT_SAMPLES = 64
-SAMPLES_BEFORE_RISE = 14
+SAMPLES_BEFORE_RISE = 11
 MIN_QUALITY = 0.4
 
 # Below the Nyquist limit of a 25 Hz sensor, so that every supported rate gives the same beats.
@@ -28,7 +28,7 @@ _LEAST_RISE_SHARE = 0.5
 _NEIGHBOURHOOD_SECONDS = 0.6
 _CURVATURE_VOTE = 0.5
 # Beats are compared over their first part, which an irregular rhythm leaves alone.
-_COMPARED_SAMPLES = (2, 42)
+_COMPARED_SAMPLES = (1, 33)
 _LEAST_LIKENESS = 0.8
 # In the beat's standard deviations a second.
 _LEAST_STEEPNESS = 10.0

@@ -1,0 +1,1 @@
+"""Training the network on recordings that one holds, with no privacy mechanism."""

@@ -1,0 +1,151 @@
+"""From data sets to a checkpoint with a threshold and a manifest."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from bioauth._errors import InputError
+from bioauth._model import Model
+from bioauth._progress import note, track
+from bioauth._scoring.calibration import calibrate
+from bioauth._scoring.trials import score_trials, subjects_from
+from bioauth_lab.datasets import Dataset
+from bioauth_lab.pretraining.batches import Source
+from bioauth_lab.pretraining.pool import synthetic_wearer, wearer_from
+from bioauth_lab.pretraining.trainer import train
+from bioauth_models.checkpoint import Checkpoint
+from bioauth_models.export import to_onnx
+from bioauth_models.network import PulseNetwork
+
+PUBLIC_TRAINING_SETS = ("bidmc", "stress-predict", "e4-stress-exercise", "ppg-bp")
+FALSE_ACCEPT_RATE = 0.01
+_UNFINISHED_NAME = "unfinished.safetensors"
+_HIGH_PASSED = {"stress-predict", "e4-stress-exercise"}
+# Their recordings are too short to enrol on, so holding them out would only waste them.
+_NEVER_HELD_OUT = {"ppg-bp"}
+_SYNTHETIC_PEOPLE = 1000
+_UNCALIBRATED_THRESHOLD = 0.95
+_LEARNING_RATE = 5e-3
+_ADAPTING_LEARNING_RATE = 5e-4
+
+
+@dataclass(frozen=True)
+class Settings:
+    steps: int
+    holdout: float
+    seed: int
+
+
+def pretrain(
+    datasets: Sequence[Dataset], start: Checkpoint | None, settings: Settings, out: Path
+) -> Checkpoint:
+    """Train from `start`, or from scratch. An interrupted run goes on from its file in `out`."""
+    training, held_out = zip(*(_split(each, start, settings) for each in datasets), strict=True)
+    trained = {person for dataset in training for person in dataset.people}
+    manifest: dict[str, Any] = {
+        "datasets": [dataset.name for dataset in datasets],
+        "people": sorted(trained | (start.people if start else set())),
+        "held_out": sorted(person for dataset in held_out for person in dataset.people),
+        "training": asdict(settings) | {"start": _identity(start) if start else None},
+    }
+    sources = [_source(dataset) for dataset in training]
+    if start is None:
+        sources.append(_synthetic_source(settings.steps))
+
+    torch.manual_seed(settings.seed)
+    network = PulseNetwork.holding(start.tensors) if start else PulseNetwork()
+    threshold = start.threshold if start else _UNCALIBRATED_THRESHOLD
+    unfinished = out / _UNFINISHED_NAME
+    network, done = _resumed(unfinished, manifest) or (network, 0)
+
+    def save(done: int) -> None:
+        Checkpoint(network.tensors(), manifest | {"done": done}, threshold).save(unfinished)
+
+    train(
+        network,
+        sources,
+        range(done, settings.steps),
+        learning_rate=_ADAPTING_LEARNING_RATE if start else _LEARNING_RATE,
+        seed=settings.seed,
+        save=save,
+    )
+    checkpoint = _calibrated(Checkpoint(network.tensors(), manifest, threshold), held_out)
+    unfinished.unlink(missing_ok=True)
+    return checkpoint
+
+
+def _split(
+    dataset: Dataset, start: Checkpoint | None, settings: Settings
+) -> tuple[Dataset, Dataset]:
+    """Who trains, and who is held out: never test people, nor anyone whom the start saw."""
+    allowed = dataset.training()
+    if not allowed.sittings:
+        raise InputError(
+            f"{dataset.name} is for testing only: training on it would spoil its figures. "
+            "Choose another data set.",
+            code="test_people",
+        )
+    unseen = allowed.of(set(allowed.people) - (start.people if start else set()))
+    share = 0 if dataset.name in _NEVER_HELD_OUT else settings.holdout
+    _, held_out = unseen.split(share, settings.seed)
+    return allowed.of(set(allowed.people) - set(held_out.people)), held_out
+
+
+def _source(dataset: Dataset) -> Source:
+    people = dataset.recordings()
+    found = {name: wearer_from(people[name]) for name in track(people, f"Cutting {dataset.name}")}
+    wearers = [wearer for wearer in found.values() if wearer]
+    if len(wearers) < 2:
+        raise InputError(
+            f"Training needs at least 2 people with 20 s of clear pulse, and {dataset.name} leaves "
+            f"{len(wearers)}. Add people, lower --holdout, or check files with 'bioauth inspect'."
+        )
+    if unusable := [name for name, wearer in found.items() if wearer is None]:
+        note(f"Too little clear pulse to train on: {', '.join(map(repr, unusable))}")
+    return Source(wearers, high_passed=dataset.name in _HIGH_PASSED)
+
+
+def _synthetic_source(steps: int) -> Source:
+    numbers = track(range(min(_SYNTHETIC_PEOPLE, 16 * steps)), "Making synthetic people")
+    return Source([wearer for number in numbers if (wearer := synthetic_wearer(number))])
+
+
+def _identity(checkpoint: Checkpoint) -> str:
+    return Model(to_onnx(checkpoint)).embedding_id
+
+
+def _resumed(path: Path, manifest: dict[str, Any]) -> tuple[PulseNetwork, int] | None:
+    if not path.is_file():
+        return None
+    saved = Checkpoint.load(path)
+    done = saved.manifest.pop("done", 0)
+    if saved.manifest != manifest:
+        raise InputError(
+            f"{path} is from an unfinished run with other settings. "
+            "Repeat that run's command, delete the file, or choose another --out."
+        )
+    note(f"Going on from step {done}.")
+    return PulseNetwork.holding(saved.tensors), done
+
+
+def _calibrated(checkpoint: Checkpoint, held_out: Sequence[Dataset]) -> Checkpoint:
+    """With the strictest of the thresholds that the held-out people of each set call for."""
+    model = Model(to_onnx(checkpoint))
+    trials = [score_trials(model, subjects_from(dataset.recordings())) for dataset in held_out]
+    results = [calibrate(each, FALSE_ACCEPT_RATE) for each in trials if len(each.impostor)]
+    if not results:
+        note(
+            "WARNING: no held-out people could be compared, so the threshold isn't calibrated. "
+            "Run 'bioauth calibrate' on people whom the model never saw."
+        )
+        return checkpoint
+    strictest = max(results, key=lambda result: result.threshold)
+    for warning in strictest.warnings.values():
+        note(f"WARNING: {warning}")
+    people = sorted(person for result in results for person in result.people)
+    entry = strictest.manifest_entry() | {"people": people}
+    manifest = checkpoint.manifest | {"calibration": entry}
+    return replace(checkpoint, threshold=strictest.threshold, manifest=manifest)
