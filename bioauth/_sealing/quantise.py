@@ -47,12 +47,8 @@ class Quantiser:
         Scaling and clamping project onto convex sets, so neither raises the sensitivity.
         """
         self.check()
-        values = np.asarray(update, dtype=np.float64)
-        norm = float(np.linalg.norm(values))
-        if not math.isfinite(norm):
-            raise InputError("The update isn't finite. Check the training beats and the model.")
-        bounded = np.clip(values * (max_norm / max(norm, max_norm)), -self.largest, self.largest)
-        noisy = (bounded + self.noise * standard_normal(len(values))) / self.step
+        bounded = np.clip(within_norm(update, max_norm), -self.largest, self.largest)
+        noisy = (bounded + self.noise * standard_normal(len(bounded))) / self.step
         integers: Ints = np.clip(np.rint(noisy), -LIMIT, LIMIT).astype(np.int64)
         return integers
 
@@ -65,3 +61,11 @@ class Quantiser:
         deviation = math.sqrt(devices) * (self.noise / self.step + 0.5)
         bound = devices * max_norm / self.step + deviation * (math.sqrt(len(values)) + _MARGIN)
         return bool(np.abs(values).max() <= devices * LIMIT and np.linalg.norm(values) <= bound)
+
+
+def within_norm(update: Floats, max_norm: float) -> Floats:
+    values = np.asarray(update, dtype=np.float64)
+    norm = float(np.linalg.norm(values))
+    if not math.isfinite(norm):
+        raise InputError("The update isn't finite. Check the training beats and the model.")
+    return values * (max_norm / max(norm, max_norm))

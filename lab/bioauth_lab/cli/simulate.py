@@ -1,0 +1,70 @@
+"""`bioauth simulate`."""
+
+from argparse import ArgumentParser, Namespace
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from bioauth._cli.command import Outcome, Runner
+from bioauth._protocol.records import PRIVACY_UNITS
+from bioauth_edge.policy import TIERS
+from bioauth_lab.datasets import DATASETS, load_dataset
+from bioauth_lab.evaluation import inputs
+from bioauth_lab.simulation import run
+from bioauth_lab.simulation.settings import Settings
+from bioauth_models.tasks import TASKS
+
+
+def simulate(parser: ArgumentParser) -> Runner:
+    inputs.add_data_options(parser, DATASETS, required=True)
+    tiers = ", ".join(f"{name} is ε = {policy.epsilon:g}" for name, policy in TIERS.items())
+    add = parser.add_argument
+    add("--out", type=Path, required=True, metavar="DIR", help="replaces an earlier run there")
+    add("--task", choices=TASKS, help="what to learn (default: fleet)")
+    add("--rounds", type=int, metavar="R", help="default: 20")
+    add("--edges", type=int, metavar="N", help="edge servers (default: 1)")
+    add("--epsilon", type=float, metavar="E", help="over all rounds (default: the tier's, or 2)")
+    add("--delta", type=float, metavar="D", help="default: 0.00001")
+    add("--sensitivity", choices=TIERS, help=f"the devices' budget: {tiers}")
+    add("--privacy-unit", choices=PRIVACY_UNITS, help="what ε protects (default: beat)")
+    add("--sampling-rate", type=float, metavar="Q", help="a beat's chance a round (default: 1)")
+    add("--min-cohort", type=int, metavar="K", help="default: the smallest cohort, at most 128")
+    add("--init", metavar="MODEL", help="default: a bundled checkpoint that never saw these people")
+    add("--seed", type=int, help="for who is held out and who shares an edge server, never noise")
+    return _run
+
+
+def _run(arguments: Namespace) -> Outcome:
+    given = {field.name: getattr(arguments, field.name) for field in fields(Settings)}
+    settings = Settings(**{name: value for name, value in given.items() if value is not None})
+    dataset = load_dataset(
+        arguments.dataset, arguments.data, rate=arguments.rate, channel=arguments.channel
+    )
+    report = run.simulate(dataset, settings, arguments.out)
+    lines = [
+        *summary(report),
+        *inputs.warning_lines(report["warnings"].values(), arguments),
+        f"Wrote the model, checkpoint, log, plot and {run.REPORT_FILE} to {arguments.out}",
+    ]
+    return Outcome("\n".join(lines), report)
+
+
+def summary(report: dict[str, Any]) -> list[str]:
+    unlocks = report["unlocks"]
+    return [
+        f"{report['task'].capitalize()} task on {report['dataset']} ({report['people']} people): "
+        f"{report['devices']} devices, {report['rounds']} rounds, from {report['start']}.",
+        f"Privacy for one {report['privacy_unit']}: ε = {report['epsilon']:.2f} in a cohort of "
+        f"{report['min_cohort']}, local ε = {report['local_epsilon']:.1f}, "
+        f"δ = {report['delta']:g}.",
+        f"Tested on {report['test_method']}:",
+        f"  equal error rate {report['eer_before']:.1%} -> {report['eer_after']:.1%} "
+        f"(verification accuracy {report['verification_accuracy']:.3f})",
+        f"  true accepts at 1% false accepts {report['true_accepts_before']:.1%} -> "
+        f"{report['true_accepts_after']:.1%}",
+        f"Keys unlocked {unlocks['by_pulse']} times by pulse and "
+        f"{unlocks['by_recovery_code']} by recovery code.",
+        f"An update is {report['update_bytes']:,} bytes; its commitment and signature are "
+        f"{report['verification_bytes']}.",
+        f"Threshold {report['threshold']:.4f}, {report['threshold_method']}.",
+    ]

@@ -1,0 +1,85 @@
+"""What a reader must know before trusting a simulation's figures, by code."""
+
+import numpy as np
+
+from bioauth._arrays import Floats, Tensors
+from bioauth._protocol.records import Terms
+from bioauth._protocol.step import Recipe
+from bioauth._sealing.quantise import Quantiser, within_norm
+from bioauth_lab.datasets import Dataset
+from bioauth_models.checkpoint import Checkpoint
+from bioauth_models.tasks import LocalData, Task
+
+_TINY_COHORT = 3
+
+
+def cautions_before(
+    dataset: Dataset,
+    inside: Dataset,
+    start: Checkpoint,
+    terms: Terms,
+    left_out: list[str],
+    *,
+    roster: bool,
+) -> dict[str, str]:
+    cautions = {}
+    if seen := start.people.intersection(dataset.people):
+        cautions["start_saw_people"] = (
+            f"THE START WAS TRAINED ON {len(seen)} OF THESE {len(dataset.people)} PEOPLE, with no "
+            "privacy. The error rates flatter it, and ε says nothing of what it knew already. "
+            "Pass --init with a checkpoint that never saw them."
+        )
+    if left_out:
+        cautions["people_left_out"] = (
+            f"{len(left_out)} people have no minute that enrols, or no beats to train on, "
+            "and were left out."
+        )
+    if roster:
+        cautions["holds_templates"] = (
+            f"The checkpoint and the log hold a template of each of these {len(inside.people)} "
+            "people. Keep them within that group."
+        )
+    if inside.test_people:
+        cautions["saw_test_people"] = (
+            f"The roster includes {len(inside.test_people)} of the set's test people, "
+            "so this model can't be evaluated on them as strangers."
+        )
+    if terms.min_cohort < _TINY_COHORT:
+        cautions["tiny_cohort"] = (
+            f"A sum of {terms.min_cohort} hides next to nothing from the central server. "
+            "Go by the local ε."
+        )
+    return cautions
+
+
+class ClampWatch:
+    """A task that counts the updates which overflow the quantiser. Only a simulation may look."""
+
+    def __init__(self, task: Task, terms: Terms) -> None:
+        self.name = task.name
+        self._task, self._max_norm = task, terms.max_norm
+        self._largest = Quantiser.for_noise(terms.device_noise).largest
+        self._updates = self._clamped = 0
+
+    def start(self, network: Tensors, *, classes: int) -> Tensors:
+        return self._task.start(network, classes=classes)
+
+    def recipe(self, state: Tensors) -> Recipe:
+        return self._task.recipe(state)
+
+    def finish(self, state: Tensors) -> Tensors:
+        return self._task.finish(state)
+
+    def contribute(self, state: Tensors, recipe: Recipe, data: LocalData) -> Floats:
+        update = self._task.contribute(state, recipe, data)
+        self._updates += 1
+        self._clamped += bool(np.abs(within_norm(update, self._max_norm)).max() > self._largest)
+        return update
+
+    def warnings(self) -> dict[str, str]:
+        message = (
+            f"{self._clamped} of {self._updates} updates had values beyond ±{self._largest:.3g} "
+            "and were clamped, which slows learning. The range grows with each device's noise: "
+            "lower --min-cohort or --epsilon."
+        )
+        return {"clamped": message} if self._clamped else {}

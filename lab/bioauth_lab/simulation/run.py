@@ -1,0 +1,213 @@
+"""A simulation from start to finish."""
+
+import tempfile
+import time
+from collections import Counter
+from contextlib import closing
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bioauth._errors import InputError
+from bioauth._files import write_atomically, write_json
+from bioauth._model import Model
+from bioauth._progress import note, track
+from bioauth._protocol.attachments import LOG_FILE
+from bioauth._protocol.records import Result
+from bioauth._protocol.signing import SIGNATURE_BYTES
+from bioauth._sealing.commitment import COMMITMENT_BYTES
+from bioauth_lab.datasets import Dataset
+from bioauth_lab.simulation.cautions import ClampWatch, cautions_before
+from bioauth_lab.simulation.federation import Federation
+from bioauth_lab.simulation.participant import Participant
+from bioauth_lab.simulation.people import prepare_person
+from bioauth_lab.simulation.plot import progress_plot
+from bioauth_lab.simulation.release import Release, release
+from bioauth_lab.simulation.settings import Settings
+from bioauth_lab.simulation.testing import FleetTest, RosterTest, Scores, split_for_fleet
+from bioauth_models.checkpoint import CHECKPOINT_NAME, Checkpoint, pick_start
+from bioauth_models.export import MODEL_NAME, to_onnx, write_model
+from bioauth_models.tasks import get_task
+
+REPORT_FILE = "report.json"
+PLOT_FILE = "progress.png"
+_REPORT_FORMAT = 1
+_UNLOCK_COUNTS = ("by_pulse", "by_recovery_code", "rejected_probes", "unusable_probes")
+_SCORED_ROUNDS = 4
+
+
+def simulate(
+    dataset: Dataset, settings: Settings, out: Path, *, cheat_in_round: int | None = None
+) -> dict[str, Any]:
+    """Run the rounds, write the model, log, plot and report to `out`, and return the report."""
+    if not (out / LOG_FILE).exists() and any(
+        (out / n).exists() for n in (MODEL_NAME, CHECKPOINT_NAME)
+    ):
+        raise InputError(f"{out} holds a model that no simulation wrote. Choose another --out.")
+    simulation = _Simulation(dataset, settings)
+    out.mkdir(parents=True, exist_ok=True)
+    # Keys, ledgers and databases die with the run: only what an auditor may see is kept.
+    with tempfile.TemporaryDirectory(prefix="bioauth-") as scratch:
+        return simulation.run(Path(scratch), out, cheat_in_round)
+
+
+class _Simulation:
+    def __init__(self, dataset: Dataset, settings: Settings) -> None:
+        self._began = time.monotonic()
+        self._dataset, self._settings = dataset, settings
+        self._task = get_task(settings.task)
+        is_roster = settings.task == "roster"
+        inside, subjects = (dataset, []) if is_roster else split_for_fleet(dataset, settings.seed)
+        settings.policy(settings.terms(len(inside.people)))  # fail before the work
+
+        self._start_name, self._start = _start(dataset, settings.init)
+        self._model = Model(to_onnx(self._start))
+        prepared = {
+            person: prepare_person(self._model, person, recordings, roster=is_roster)
+            for person, recordings in track(inside.recordings().items(), "Finding beats")
+        }
+        self._people = [person for person in prepared.values() if person]
+        self._left_out = [name for name, person in prepared.items() if person is None]
+        if len(self._people) < 2:
+            raise InputError(
+                f"Only {len(self._people)} of {len(prepared)} people have a minute that enrols "
+                "and beats to train on. Check the recordings with 'bioauth inspect'."
+            )
+        self._inside = dataset.of(person.id for person in self._people)
+        self._outside = [subject.person for subject in subjects]
+        self._test = RosterTest(self._people) if is_roster else FleetTest(self._start, subjects)
+        self._terms = settings.terms(len(self._people))
+        self._warnings = cautions_before(
+            dataset, self._inside, self._start, self._terms, self._left_out, roster=is_roster
+        )
+        for warning in self._warnings.values():
+            note(f"WARNING: {warning}")
+        self._history: list[dict[str, Any]] = []
+
+    def run(self, scratch: Path, out: Path, cheat_in_round: int | None) -> dict[str, Any]:
+        settings, rounds = self._settings, self._settings.rounds
+        watch = ClampWatch(self._task, self._terms)
+        state = self._task.start(self._start.tensors, classes=len(self._people))
+        before = after = self._test.scores(state)
+        self._history.append({"round": 0, "epsilon": 0.0, "local_epsilon": 0.0, **_rates(before)})
+        scored = set(np.linspace(0, rounds, _SCORED_ROUNDS + 1).round().tolist())
+
+        with closing(Federation(scratch, self._task, state, settings.edges)) as federation:
+            policy = settings.policy(self._terms)
+            participants = [
+                Participant(scratch / f"device{number}", person, self._model, watch, policy)
+                for number, person in enumerate(track(self._people, "Enrolling"))
+            ]
+            places = np.random.default_rng(settings.seed).permutation(len(participants))
+            federation.admit(participants, places.tolist())
+            for number in range(1, rounds + 1):
+                cheat = 0 if number == cheat_in_round else None
+                result = federation.run_round(self._terms, cheating_edge=cheat)
+                state = participants[0].device.state
+                if number in scored:
+                    after = self._test.scores(state)
+                self._record(result, participants, _rates(after) if number in scored else {})
+
+            released = release(
+                self._start, self._task.finish(state), self._inside, self._provenance(federation)
+            )
+            self._warnings |= watch.warnings() | released.warnings
+            report = self._report(federation, participants, released, before, after)
+            federation.central.export_log(out)
+        write_model(released.checkpoint, out)
+        title = f"{settings.task} task, {self._dataset.name}, {len(self._people)} devices"
+        write_atomically(out / PLOT_FILE, progress_plot(self._history, title))
+        write_json(out / REPORT_FILE, report)
+        return report
+
+    def _record(
+        self, result: Result, participants: list[Participant], rates: dict[str, float]
+    ) -> None:
+        spent = max((each.device.spent() for each in participants), key=lambda s: s.epsilon)
+        devices = result.opening.devices if result.opening else 0
+        dropped = [cohort.code for cohort in result.dropped]
+        self._history.append(
+            {
+                "round": result.round,
+                "devices": devices,
+                "dropped": dropped,
+                **asdict(spent),
+                **rates,
+            }
+        )
+        parts = [f"{devices} updates verified", f"ε {spent.epsilon:.2f}"]
+        parts += [f"a cohort dropped ({code})" for code in dropped]
+        parts += [f"EER {rates['eer']:.1%}"] if rates else []
+        elapsed = time.monotonic() - self._began
+        note(f"Round {result.round}/{self._settings.rounds}: {', '.join(parts)}, {elapsed:.0f} s")
+
+    def _provenance(self, federation: Federation) -> dict[str, object]:
+        head, last = federation.central.head, self._history[-1]
+        templates = [person.id for person in self._people if self._settings.task == "roster"]
+        return {
+            "task": self._settings.task,
+            "dataset": self._dataset.name,
+            "rounds": self._settings.rounds,
+            "epsilon": last["epsilon"],
+            "local_epsilon": last["local_epsilon"],
+            "delta": self._settings.delta,
+            "privacy_unit": self._settings.privacy_unit,
+            "federation": head.federation.hex(),
+            "last_record": head.last.hex(),
+            "holds_templates_of": templates,
+        }
+
+    def _report(
+        self,
+        federation: Federation,
+        participants: list[Participant],
+        released: Release,
+        before: Scores,
+        after: Scores,
+    ) -> dict[str, Any]:
+        unlocks = sum((participant.unlocks for participant in participants), Counter[str]())
+        threshold = released.checkpoint.threshold
+        at_threshold = {
+            "true_accepts": float(np.mean(after.genuine >= threshold)),
+            "false_accepts": float(np.mean(after.impostor >= threshold)),
+        }
+        return {
+            "format": _REPORT_FORMAT,
+            **self._provenance(federation),
+            "synthetic": self._dataset.name == "synthetic",
+            "people": len(self._dataset.people),
+            "devices": len(self._people),
+            "left_out": self._left_out,
+            "test_people": self._outside,
+            "edges": self._settings.edges,
+            "seed": self._settings.seed,
+            "start": self._start_name,
+            "start_saw": sorted(self._start.people.intersection(self._dataset.people)),
+            "sensitivity": self._settings.sensitivity,
+            **asdict(self._terms),
+            "test_method": self._test.method,
+            "eer_before": before.eer,
+            "eer_after": after.eer,
+            "verification_accuracy": 1 - after.eer,
+            "true_accepts_before": before.true_accepts,
+            "true_accepts_after": after.true_accepts,
+            "threshold": threshold,
+            "threshold_method": released.threshold_method,
+            "test_people_at_threshold": at_threshold if self._outside else None,
+            "update_bytes": federation.update_bytes,
+            "verification_bytes": COMMITMENT_BYTES + SIGNATURE_BYTES,
+            "unlocks": {name: unlocks[name] for name in _UNLOCK_COUNTS},
+            "seconds": round(time.monotonic() - self._began, 1),
+            "warnings": self._warnings,
+            "history": self._history,
+        }
+
+
+def _start(dataset: Dataset, init: str | None) -> tuple[str, Checkpoint]:
+    return (init, Checkpoint.load(init)) if init else pick_start(dataset.people)[:2]
+
+
+def _rates(scores: Scores) -> dict[str, float]:
+    return {"eer": scores.eer, "true_accepts": scores.true_accepts}

@@ -1,0 +1,86 @@
+"""What a simulation is asked for, and the terms and policy that follow."""
+
+from dataclasses import dataclass, replace
+
+from bioauth._errors import InputError
+from bioauth._protocol.records import MAX_MIN_COHORT, Terms
+from bioauth_edge.ledger import Charge, spent
+from bioauth_edge.policy import TIERS, Policy
+from bioauth_models.accounting import check_budget, noise_for
+
+MAX_TRAINING_BEATS = 400
+MAX_ROUNDS = 1000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    task: str = "fleet"
+    rounds: int = 20
+    edges: int = 1
+    epsilon: float | None = None
+    """Over all rounds. None takes the tier's."""
+    sensitivity: str | None = None
+    """The tier that devices hold plans to. With None, they allow just this schedule."""
+    delta: float = 1e-5
+    privacy_unit: str = "beat"
+    sampling_rate: float = 1.0
+    min_cohort: int | None = None
+    init: str | None = None
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if self.sensitivity not in (None, *TIERS):
+            raise InputError(f"The sensitivity must be one of: {', '.join(TIERS)}.")
+        check_budget(self.budget, self.delta)
+        if not 1 <= self.rounds <= MAX_ROUNDS:
+            raise InputError(f"--rounds must be from 1 to {MAX_ROUNDS}.")
+        if self.edges < 1 or self.seed < 0:
+            raise InputError("--edges must be at least 1, and --seed at least 0.")
+        self._terms(1.0, 1 if self.min_cohort is None else self.min_cohort)  # fail before the work
+
+    @property
+    def budget(self) -> float:
+        return TIERS[self.sensitivity or "normal"].epsilon if self.epsilon is None else self.epsilon
+
+    def terms(self, devices: int) -> Terms:
+        smallest = devices // self.edges
+        # A device whose pulse fails uses its recovery code, so every cohort is full.
+        k = self.min_cohort or max(min(smallest, MAX_MIN_COHORT), 1)
+        if k > smallest:
+            raise InputError(
+                f"{devices} devices over {self.edges} edge servers can't make cohorts of {k}. "
+                "Lower --edges or --min-cohort."
+            )
+        noise = noise_for(
+            self.budget, self.delta, rounds=self.rounds, sampling_rate=self.sampling_rate
+        )
+        return self._terms(noise, k)
+
+    def policy(self, terms: Terms) -> Policy:
+        schedule = (Charge(terms, self.rounds),)
+        cost = spent(schedule, self.delta)
+        exact = Policy(epsilon=self.budget, local_epsilon=max(cost.local_epsilon, self.budget))
+        policy = replace(
+            TIERS[self.sensitivity] if self.sensitivity else exact,
+            delta=self.delta,
+            privacy_unit=self.privacy_unit,
+            min_cohort=terms.min_cohort,
+            max_cohort=terms.min_cohort,
+        )
+        if not policy.allows(schedule):
+            raise InputError(
+                f"This schedule costs ε = {cost.epsilon:.3g} and a local ε of "
+                f"{cost.local_epsilon:.3g}, but the {self.sensitivity} tier allows "
+                f"{policy.epsilon:g} and {policy.local_epsilon:g}. "
+                "Lower --epsilon or --min-cohort, or raise --sampling-rate."
+            )
+        return policy
+
+    def _terms(self, noise: float, k: int) -> Terms:
+        return Terms(
+            noise=noise,
+            min_cohort=k,
+            sampling_rate=self.sampling_rate,
+            privacy_unit=self.privacy_unit,
+            max_norm=1.0 if self.privacy_unit == "person" else float(MAX_TRAINING_BEATS),
+        )
