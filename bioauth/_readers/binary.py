@@ -44,23 +44,32 @@ def read_edf(path: Path, channel: str | None) -> Source:
         import pyedflib
     except ImportError as error:
         raise MissingExtra("Reading EDF", "formats") from error
-    # The library's own size check prints to stdout; without it, a cut-off file still fails.
-    size_check = pyedflib.DO_NOT_CHECK_FILE_SIZE
-    with (
-        _damage_as_input_error("EDF"),
-        pyedflib.EdfReader(str(path), pyedflib.DO_NOT_READ_ANNOTATIONS, size_check) as file,
-    ):
-        lengths = file.getNSamples()
-        if 2 * int(lengths.sum()) > path.stat().st_size:
+    with _damage_as_input_error("EDF"):
+        # The library would find this too, but it prints to stdout when it does.
+        if path.stat().st_size < _edf_bytes(path):
             raise ValueError("it is shorter than its header says")
+        file = pyedflib.EdfReader(
+            str(path), pyedflib.DO_NOT_READ_ANNOTATIONS, pyedflib.DO_NOT_CHECK_FILE_SIZE
+        )
+    with _damage_as_input_error("EDF"), file:
         labels = _labels(file.getSignalLabels())
         picked = _worth_reading(labels, channel)
         # Channels have their own rates, and an oximeter's "Pulse" is a slow heart rate.
         rate = max(file.getSampleFrequency(index) for index in picked)
         picked = [index for index in picked if file.getSampleFrequency(index) == rate]
-        check_size(int(lengths[picked].sum()))
+        check_size(int(file.getNSamples()[picked].sum()))
         columns = {labels[index]: file.readSignal(index) for index in picked}
         return Source("EDF", columns, rate=float(rate))
+
+
+def _edf_bytes(path: Path) -> int:
+    with path.open("rb") as file:
+        header = file.read(256)
+        signals, records = int(header[252:256]), int(header[236:244])
+        file.seek(256 + 216 * signals)
+        samples = sum(int(file.read(8)) for _ in range(signals))
+    sample_bytes = 3 if header.startswith(b"\xff") else 2
+    return 256 * (1 + signals) + records * samples * sample_bytes
 
 
 def _labels(names: list[str | None]) -> list[str]:

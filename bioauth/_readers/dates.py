@@ -34,11 +34,11 @@ class DateColumn:
         """Two rows: the time of day, and which of the column's dates it falls on."""
         return np.array([self._read_one(cell) for cell in cells]).reshape(-1, 2).T
 
-    def seconds(self, read: Floats) -> Floats:
-        times, days = read
+    def join(self, pieces: list[Floats]) -> Floats:
+        times, days = np.concatenate([np.empty((2, 0)), *pieces], axis=1)
         known = np.isfinite(times)
         numbers = _day_numbers(list(self._days))
-        seconds = times.copy()
+        seconds: Floats = times.copy()
         if numbers is not None:
             seconds[known] += _DAY * numbers[days[known].astype(int)]
         else:

@@ -58,6 +58,10 @@ def find_layout(lines: list[str]) -> Layout:
     splitter = choose_splitter(content)
     rows = [splitter.split(line) for line in content[:: max(1, len(content) // 300)]]
     width = usual_width(rows)
+    if width == 0 and len(content) <= 3 and any(map(_names_a_signal, content)):
+        raise InputError(
+            "The file has a header and no samples. Export the recording again.", code="empty_file"
+        )
     if not 0 < width <= _MAX_COLUMNS:
         raise unknown_format("no table of numbers was found")
     rows = [row for row in rows if len(row) == width]
@@ -87,6 +91,11 @@ def find_layout(lines: list[str]) -> Layout:
         for name, kind in zip(unique, kinds, strict=True)
     ]
     return Layout(format, splitter, preamble, unique, bool(names), kinds, rate)
+
+
+def _names_a_signal(line: str) -> bool:
+    names = re.split(r"[,;\t|]", line[:2000])
+    return any(role_of(name) in (Role.PULSE, Role.LIGHT, Role.TIME) for name in names)
 
 
 def _kind_of(cells: list[str]) -> Kind:
@@ -194,4 +203,4 @@ def _open_signals_names(preamble: list[str], width: int) -> list[str] | None:
                 names.append(str(column) if sensor in ("RAW", "CUSTOM") else sensor)
     except (StopIteration, AttributeError, KeyError, RecursionError, TypeError, ValueError):
         return None
-    return names if len(names) in (width, width - 1) else None
+    return names if len(names) <= width else None

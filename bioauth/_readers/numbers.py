@@ -2,28 +2,39 @@
 
 import math
 import re
+import unicodedata
+from contextlib import suppress
 
 import numpy as np
 
 from bioauth._arrays import Floats
+from bioauth._signal.columns import as_floats
 
-_GROUPING = " \u00a0\u2009\u202f'\u2019"
+_GROUPING = " '\u2019"
 _NUMBER = re.compile(
-    r"""[='"]{0,2}([-+\u2212\u2013]?(?:\d{1,3}(?:[GROUPING]\d{3})+|\d|(?=[.,]\d))[\d.,]*"""
+    r"""[='"]{0,2}([-+\u2212\u2013]?(?:\d{1,3}(?:[GROUPING]\d{3})+|\d|(?=[.,]\d))[\d.,]*(?<!,)"""
     r"""(?:[eE][-+]?\d+)?)\s?(?:[a-zA-Zµμ%.]{1,6})?"?""".replace("GROUPING", _GROUPING)
 )
 _TIDY = str.maketrans({"\u2212": "-", "\u2013": "-"} | dict.fromkeys(_GROUPING))
 _MISSING = re.compile(r"|[-+]?(nan|inf(inity)?)|n/?a|n\.a\.|null|none|nil|#.*|[-\u2013\u2014?.]+")
 _THREE_AFTER_MARK = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+_ACCOUNTANTS_NEGATIVE = re.compile(r"^(?:\(([\d.,]+)\)|([\d.,]+)-)$")
+_DATE_OR_HEX = re.compile(r"\d{1,2}\.\d{1,2}\.(?:\d\d|\d{4})|0x.*")
+_OTHER_MARK = {".": ",", ",": "."}
 _LONGEST = 64
 
 
 def bare_number(cell: str) -> str | None:
     """The number in a cell, without its unit or quotes but with its points and commas."""
-    found = _NUMBER.fullmatch(cell.strip()) if len(cell) <= _LONGEST else None
-    if found is None or re.fullmatch(r"\d{1,2}\.\d{1,2}\.\d{2,4}|0x.*", cell.strip()):
+    if len(cell) > _LONGEST:
         return None
-    return found[1].translate(_TIDY)
+    text = (cell if cell.isascii() else unicodedata.normalize("NFKC", cell)).strip()
+    if text.endswith((")", "-")):
+        text = _ACCOUNTANTS_NEGATIVE.sub(r"-\1\2", text)
+    found = _NUMBER.fullmatch(text)
+    if found is None or _DATE_OR_HEX.fullmatch(text):
+        return None
+    return found[1] if found[1].isdecimal() else found[1].translate(_TIDY)
 
 
 def is_missing(cell: str) -> bool:
@@ -31,18 +42,44 @@ def is_missing(cell: str) -> bool:
 
 
 def to_floats(cells: list[str]) -> Floats:
-    """One column's cells, with NaN for any that isn't a number."""
-    if _decimal_mark(cells[:: max(1, len(cells) // 200)]) == ".":
-        try:
-            return np.array(cells, dtype=np.float64)
-        except ValueError:
-            pass
-    numbers = [cell if cell.isdecimal() else bare_number(cell) or "" for cell in cells]
-    return _read(numbers, _decimal_mark(numbers) or _likelier_mark(numbers))
+    """A whole column's cells, with NaN for any that isn't a number."""
+    column = NumberColumn()
+    return column.join([column.read(cells)])
+
+
+class NumberColumn:
+    """Reads a column in pieces. Whether 1,838 is over a thousand may show in only one of them."""
+
+    def __init__(self) -> None:
+        self._decimal_mark: str | None = None
+        self._guesses: list[str | None] = []
+
+    def read(self, cells: list[str]) -> Floats:
+        self._guesses.append(None)
+        sample = cells[:: max(1, len(cells) // 200)]
+        if "." not in "".join(sample) or self._learn(_proven_mark(sample)) == ".":
+            with suppress(ValueError):
+                if self._decimal_mark == "." or "." not in "".join(cells):
+                    return as_floats(np.array(cells, dtype=np.float64), "values")
+        numbers = [cell if cell.isdecimal() else bare_number(cell) or "" for cell in cells]
+        mark = self._learn(_proven_mark(numbers)) or self._learn(_smoother_mark(numbers))
+        if mark is None:
+            mark = self._guesses[-1] = _seen_mark(numbers)
+        return _read(numbers, mark or ".")
+
+    def join(self, pieces: list[Floats]) -> Floats:
+        for piece, guess in zip(pieces, self._guesses, strict=True):
+            if guess and self._decimal_mark and guess != self._decimal_mark:
+                piece[:] = np.rint(piece * 1000)
+        return np.concatenate([np.empty(0), *pieces])
+
+    def _learn(self, mark: str | None) -> str | None:
+        self._decimal_mark = mark or self._decimal_mark
+        return self._decimal_mark
 
 
 def _read(numbers: list[str], mark: str) -> Floats:
-    grouping = "," if mark == "." else "."
+    grouping = _OTHER_MARK[mark]
     grouped = re.compile(rf"[-+]?\d{{1,3}}(?:[{grouping}]\d{{2,3}})*[{grouping}]\d{{3}}(?!\d)")
 
     def read(number: str) -> float:
@@ -53,29 +90,28 @@ def _read(numbers: list[str], mark: str) -> Floats:
         except ValueError:
             return math.nan
 
-    return np.array([read(number) for number in numbers], dtype=np.float64)
+    return as_floats([read(number) for number in numbers], "values")
 
 
-def _decimal_mark(numbers: list[str]) -> str | None:
+def _seen_mark(numbers: list[str]) -> str | None:
+    text = "".join(numbers)
+    return next((mark for mark in ",." if mark in text), None)
+
+
+def _proven_mark(numbers: list[str]) -> str | None:
     """The decimal mark, or None if every mark could as well group thousands, as in 1,838."""
     votes = {".": 0, ",": 0}
-    marked = False
     for number in numbers:
         last = max(number.rfind("."), number.rfind(","))
-        if last < 0:
-            continue
-        marked = True
-        if not _THREE_AFTER_MARK.fullmatch(number.strip()):
+        if last >= 0 and not _THREE_AFTER_MARK.fullmatch(number.strip()):
             mark = number[last]
-            votes[mark if number.count(mark) == 1 else ".,".replace(mark, "")] += 1
+            votes[mark if number.count(mark) == 1 else _OTHER_MARK[mark]] += 1
             if max(votes.values()) >= 20:
                 break
-    if marked and not any(votes.values()):
-        return None
-    return "," if votes[","] > votes["."] else "."
+    return max(votes, key=lambda mark: votes[mark]) if any(votes.values()) else None
 
 
-def _likelier_mark(numbers: list[str]) -> str:
+def _smoother_mark(numbers: list[str]) -> str | None:
     """Signals and clocks move in small steps: 1,002 is a thousand after 998, and one after 1."""
 
     def jumpiness(mark: str) -> float:
@@ -83,5 +119,7 @@ def _likelier_mark(numbers: list[str]) -> str:
         sizes = np.abs(values[1:]) + np.abs(values[:-1]) + 1e-12
         return float(np.nansum(np.abs(np.diff(values)) / sizes))
 
-    seen, other = (",", ".") if any("," in number for number in numbers) else (".", ",")
-    return other if jumpiness(other) < jumpiness(seen) - 0.5 else seen
+    if _seen_mark(numbers) is None:
+        return None
+    difference = jumpiness(",") - jumpiness(".")
+    return None if abs(difference) < 0.5 else "." if difference > 0 else ","

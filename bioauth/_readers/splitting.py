@@ -4,6 +4,7 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -33,22 +34,23 @@ class Splitter:
 def choose_splitter(lines: list[str]) -> Splitter:
     """`lines` are the first of the file, without blank lines and comments."""
     sample = lines[:: max(1, len(lines) // 200)]
+    if _are_wrapped(lines):
+        inner = choose_splitter([_unwrapped(line) for line in lines])
+        return Splitter(inner.format, lambda line: inner.split(_unwrapped(line)), inner.names)
     if log := _serial_log(sample):
         return log
+
+    def merit(splitter: Splitter) -> float:
+        rows = [splitter.split(line) for line in sample]
+        return round(_readable_share(rows), 1) if usual_width(rows) > 1 else 0.0
+
     for separator in "\t;|":
-        rows = [_separated(separator)(line) for line in sample]
-        if usual_width(rows) > 1 and _readable_share(rows) > 0:
-            return Splitter("table", _separated(separator), separator=separator)
-    by_comma = _separated(",")
-    options = [by_comma, str.split, _whole]
-    if _commas_are_decimal(lines):
-        options = [_whole]
-    elif all(re.search(r"\d \d{3}\b|^\S+$", line) for line in sample[5:-5]) and (
-        len({len(line.split()) for line in sample[5:-5]}) > 1
-    ):
-        options = [by_comma, _whole]  # thousands set off by spaces
-    best = max(options, key=lambda split: round(_readable_share(list(map(split, sample))), 1))
-    return Splitter("table", best, separator="," if best is by_comma else None)
+        if merit(splitter := _separated(separator)):
+            return splitter
+    options = [] if _commas_are_decimal(lines) else [_separated(",")]
+    if not _spaces_group_thousands(sample):
+        options.append(Splitter("table", str.split))
+    return max([Splitter("table", _whole), *options], key=merit)
 
 
 def usual_width(rows: list[list[str]]) -> int:
@@ -61,37 +63,45 @@ def is_value(cell: str) -> bool:
 
 
 def _readable_share(rows: list[list[str]]) -> float:
-    # "125430 139569" is two values, so a number with a space in it counts for a little less.
-    scores = [
-        0.0
-        if not is_value(cell)
-        else 0.8
-        if re.fullmatch(r"[-\d.,]+ [\d., ]+", cell.strip())
-        else 1.0
-        for row in rows
-        for cell in row[:20]
-        if not is_missing(cell)
-    ]
-    return float(np.mean(scores)) if scores else 0.0
+    def worth(cell: str) -> float:
+        # "125 430" may well be two values, so a number with a space in it counts for less.
+        return is_value(cell) * (0.8 if re.fullmatch(r"[-\d.,]+ [\d., ]+", cell.strip()) else 1)
+
+    worths = [worth(cell[:100]) for row in rows for cell in row[:20] if not is_missing(cell)]
+    return float(np.mean(worths)) if worths else 0.0
 
 
 def _whole(line: str) -> list[str]:
     return [line.strip(' \t"')]
 
 
-def _separated(separator: str) -> Callable[[str], list[str]]:
+def _separated(separator: str) -> Splitter:
     def split(line: str) -> list[str]:
-        if '"' not in line:
-            return line.split(separator)
-        try:
-            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-        except csv.Error:
-            return line.split(separator)
-        # A spreadsheet of another locale puts a whole line in one cell, and quotes it.
-        whole_line = len(cells) == 1 and separator in cells[0] and bare_number(cells[0]) is None
-        return cells[0].split(separator) if whole_line else cells
+        if '"' in line:
+            with suppress(csv.Error):
+                return next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+        return line.split(separator)
 
-    return split
+    return Splitter("table", split, separator=separator)
+
+
+def _are_wrapped(lines: list[str]) -> bool:
+    """A spreadsheet of another locale puts each whole line in one cell, and quotes it."""
+    quoted = [line for line in lines[:50] if re.fullmatch(r'"(?:[^"]|"")+"', line[:5000])]
+    return len(quoted) > _MOST * len(lines[:50]) and any(
+        re.search(r"[,;\t]", line) and bare_number(_unwrapped(line)) is None for line in quoted
+    )
+
+
+def _unwrapped(line: str) -> str:
+    return line[1:-1].replace('""', '"') if line[:1] == line[-1:] == '"' else line
+
+
+def _spaces_group_thousands(lines: list[str]) -> bool:
+    """Whether lines like 1 002 are one number each, which shows when others are like 998."""
+    numbers = [line for line in lines if bare_number(line) is not None]
+    whole = sum(len(line.split()) == 1 for line in numbers)
+    return len(numbers) > 0.9 * len(lines) and whole > 0.05 * len(numbers)
 
 
 def _commas_are_decimal(lines: list[str]) -> bool:
@@ -122,7 +132,7 @@ def _is_known(name: str) -> bool:
 
 
 def _jumpiness(values: Floats) -> float:
-    values = values[np.abs(values) < 1e30]
+    values = values[np.isfinite(values)]
     return float(np.abs(np.diff(values)).mean() / (values.std() or 1)) if len(values) > 1 else 0.0
 
 

@@ -1,5 +1,6 @@
 """Reading a table's rows into columns, a piece at a time so that memory follows the samples."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable
 from itertools import repeat
@@ -10,7 +11,7 @@ from bioauth._arrays import Bools, Floats
 from bioauth._errors import InputError
 from bioauth._readers.dates import DateColumn
 from bioauth._readers.layout import COMMENT_MARKS, Kind, Layout, is_content
-from bioauth._readers.numbers import is_missing, to_floats
+from bioauth._readers.numbers import NumberColumn, is_missing
 from bioauth._signal.limits import check_size
 from bioauth._signal.names import Role, find_name, role_of
 
@@ -22,16 +23,42 @@ _SIGNALS = (Role.PULSE, Role.LIGHT)
 _MOST_UNREADABLE = 0.05
 
 
+class _FlagColumn:
+    """Words such as OK or false, as the numbers that a column of this role would hold."""
+
+    def __init__(self, role: Role) -> None:
+        good, bad = {Role.VALID: (1, 0), Role.FAULT: (0, 1)}.get(role, (0, -1))
+        self._numbers: dict[str, float] = {
+            word: number
+            for words, number in ((_GOOD, good), (_BAD, bad), (_YES, 1), (_NO, 0))
+            for word in words
+        }
+
+    def read(self, cells: list[str]) -> Floats:
+        return np.array([self._numbers.get(cell.strip().lower(), np.nan) for cell in cells], float)
+
+    def join(self, pieces: list[Floats]) -> Floats:
+        return np.concatenate([np.empty(0), *pieces])
+
+
+def _reader_for(name: str, kind: Kind) -> NumberColumn | DateColumn | _FlagColumn:
+    if kind is Kind.FLAG:
+        return _FlagColumn(role_of(name))
+    return DateColumn() if kind is Kind.MOMENT else NumberColumn()
+
+
 class Table:
     def __init__(self, layout: Layout, channel: str | None) -> None:
         self._layout = layout
         self._channel = channel
-        self._picked = find_name(channel, layout.names) if isinstance(channel, str) else None
+        picked = find_name(channel, layout.names) if isinstance(channel, str) else None
+        self._optical = [name for name in layout.names if role_of(name) in _SIGNALS]
+        self._signals = [picked] if picked else self._optical or layout.names
         kinds = dict(zip(layout.names, layout.kinds, strict=True))
-        self._dates = {name: DateColumn() for name in kinds if kinds[name] is Kind.MOMENT}
-        self._pieces: dict[str, list[Floats]] = {
-            name: [] for name in kinds if kinds[name] is not Kind.TEXT
+        self._readers = {
+            name: _reader_for(name, kind) for name, kind in kinds.items() if kind is not Kind.TEXT
         }
+        self._pieces: dict[str, list[Floats]] = {name: [] for name in self._readers}
         self._rows = 0
         self._selector: tuple[int, str] | None = None
         self._unreadable: Counter[str] = Counter()
@@ -43,14 +70,11 @@ class Table:
             if columns_of_cells := self._split_regular(lines) or self._split(lines):
                 self._add(columns_of_cells)
         self._refuse_unreadable()
-        columns = {
-            name: np.concatenate(self._pieces.pop(name) or [np.empty(0)], axis=-1)
-            for name in list(self._pieces)
-        }
-        dates = {
-            name: column.seconds(columns.pop(name).reshape(2, -1))
-            for name, column in self._dates.items()
-        }
+        columns: dict[str, Floats] = {}
+        dates: dict[str, Floats] = {}
+        for name, reader in self._readers.items():
+            found = dates if isinstance(reader, DateColumn) else columns
+            found[name] = reader.join(self._pieces.pop(name))
         if self._selector:
             unknown = [name for name in columns if role_of(name) is Role.UNKNOWN]
             columns[self._selector[1]] = columns.pop(unknown[-1])
@@ -58,17 +82,17 @@ class Table:
 
     def _split_regular(self, lines: list[str]) -> list[list[str]] | None:
         """The columns, in one split of the whole piece, if no line needs more care than that."""
-        separator, width = self._layout.splitter.separator, len(self._layout.names)
-        if (
-            separator is None
-            or self._selector
-            or (not self._rows and Kind.TEXT in self._layout.kinds)
-        ):
+        width = len(self._layout.names)
+        separator = "\n" if width == 1 else self._layout.splitter.separator
+        may_interleave = Kind.TEXT in self._layout.kinds and not self._optical
+        if separator is None or may_interleave:
             return None
         lines = list(filter(None, lines))
         text = separator.join(lines)
         counts = set(map(str.count, lines, repeat(separator)))
-        if counts != {width - 1} or any(mark in text for mark in ('"', "  ", *COMMENT_MARKS)):
+        if counts != {width - 1} or any(
+            mark in text for mark in ('"', "  ", "\n ", "\n\t", *COMMENT_MARKS)
+        ):
             return None
         cells = text.split(separator)
         return [cells[index::width] for index in range(width)]
@@ -95,7 +119,7 @@ class Table:
         if not any(role_of(name) is Role.UNKNOWN for name in self._pieces):
             return None
         for index, kind in enumerate(self._layout.kinds):
-            if kind is Kind.TEXT and not any(role_of(name) in _SIGNALS for name in self._pieces):
+            if kind is Kind.TEXT and not self._optical:
                 labels = sorted({row[index].strip() for row in rows if len(row) > index})
                 named = find_name(self._channel, labels) if isinstance(self._channel, str) else None
                 optical = [label for role in _SIGNALS for label in labels if role_of(label) is role]
@@ -106,22 +130,18 @@ class Table:
     def _add(self, cells: list[list[str]]) -> None:
         layout = self._layout
         texts = {n: c for n, c in zip(layout.names, cells, strict=True) if n in self._pieces}
-        values = {
-            name: self._convert(name, kind, texts[name])
-            for name, kind in zip(layout.names, layout.kinds, strict=True)
-            if name in texts
-        }
+        values = {name: reader.read(texts[name]) for name, reader in self._readers.items()}
         empty = {name: np.isnan(np.atleast_2d(column)[0]) for name, column in values.items()}
         keep = self._rows_to_keep(cells, empty)
         for name, column in values.items():
             self._pieces[name].append(column[..., keep])
-            if role_of(name) in (*_SIGNALS, Role.TIME) or name == self._picked:
+            if name in self._signals or role_of(name) is Role.TIME:
                 for row in np.flatnonzero(empty[name] & keep):
                     if not is_missing(texts[name][row]):
                         self._unreadable[name] += 1
                         self._examples.setdefault(name, texts[name][row][:40])
         self._rows += int(np.count_nonzero(keep))
-        check_size(self._rows * max(1, sum(role_of(name) in _SIGNALS for name in values)))
+        check_size(self._rows)
 
     @staticmethod
     def _rows_to_keep(cells: list[list[str]], empty: dict[str, Bools]) -> Bools:
@@ -129,19 +149,11 @@ class Table:
         keep: Bools = ~np.all(list(empty.values()), axis=0)
         for index in np.flatnonzero(~keep):
             row = [column[index] for column in cells]
-            says_so = row == [""] or any(cell.strip() for cell in row)
-            keep[index] = says_so and all(map(is_missing, row)) and "--" not in row[0][1:]
+            filled = [cell for cell in row if cell.strip()]
+            garbled = any(re.fullmatch(r"[-.,]*\d[-\d.,]*", cell) for cell in filled)
+            says_so = (filled or row == [""]) and all(map(is_missing, row))
+            keep[index] = garbled or (bool(says_so) and "---" not in row[0])
         return keep
-
-    def _convert(self, name: str, kind: Kind, cells: list[str]) -> Floats:
-        if kind is Kind.MOMENT:
-            return self._dates[name].read(cells)
-        if kind is Kind.NUMBER:
-            return to_floats(cells)
-        good, bad = {Role.VALID: (1, 0), Role.FAULT: (0, 1)}.get(role_of(name), (0, -1))
-        meanings = dict.fromkeys(_GOOD, good) | dict.fromkeys(_BAD, bad)
-        meanings |= dict.fromkeys(_YES, 1) | dict.fromkeys(_NO, 0)
-        return np.array([meanings.get(cell.strip().lower(), np.nan) for cell in cells], dtype=float)
 
     def _refuse_unreadable(self) -> None:
         for name, count in self._unreadable.items():

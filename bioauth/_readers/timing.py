@@ -88,7 +88,7 @@ def _named_unit(name: str) -> float | None:
 
 def _inferred_unit(values: Floats) -> float | None:
     """Units are 1,000 apart and rates only 40, so one unit fits at most. None for a row count."""
-    stamps = values[:_SAMPLE][np.abs(values[:_SAMPLE]) < 1e30]
+    stamps = values[:_SAMPLE][np.isfinite(values[:_SAMPLE])]
     if len(stamps) < 2:
         return 1.0
     middle = float(np.median(stamps))

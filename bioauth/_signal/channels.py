@@ -6,7 +6,7 @@ import numpy as np
 
 from bioauth._arrays import Bools, Floats
 from bioauth._errors import InputError, SignalError
-from bioauth._signal.names import Role, find_name, role_of, words
+from bioauth._signal.names import Role, colour_rank, find_name, role_of, words
 
 FLAG_ROLES = (Role.STATUS, Role.VALID, Role.FAULT)
 _ENOUGH_TO_JUDGE = 200_000
@@ -23,10 +23,12 @@ def pulse_channels(columns: Mapping[str, Floats], wanted: str | None) -> list[st
         return [name for role in roles for name in columns if role_by_name[name] is role]
 
     if named := having(Role.PULSE, Role.LIGHT):
-        return named
+        # In a fixed order, so that the order of the columns never changes the choice.
+        return sorted(named, key=lambda name: (role_by_name[name].value, colour_rank(name), name))
     # Some libraries call their PPG column "hr", so that name alone doesn't rule a column out.
     rates = having(Role.HEART_RATE)
-    unnamed = having(Role.UNKNOWN) + [name for name in rates if _is_waveform(columns[name])]
+    unnamed = sorted(having(Role.UNKNOWN))
+    unnamed += [name for name in rates if _is_waveform(columns[name])]
     if len(columns) > 1:
         unnamed = [name for name in unnamed if not is_counter(columns[name])]
     if unnamed:

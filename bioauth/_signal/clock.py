@@ -157,11 +157,13 @@ def evenly_spaced(times: Floats, values: Floats, clock: Clock) -> list[Segment]:
 def _steady_times(times: Floats, clock: Clock) -> Floats:
     """When each sample was taken, if the sensor's clock changes only slowly."""
     steady = np.arange(len(times)) * clock.period
+    # A stamp for each sample needs little smoothing, and can then follow a change of rate.
+    seconds = _SMOOTHING_SECONDS / (16 if len(clock.anchors) == len(times) else 1)
     for first, last in pairwise([0, *clock.gaps, len(times)]):
         low, high = np.searchsorted(clock.anchors, [first, last])
         anchors = clock.anchors[low:high]
         sums = np.r_[0, np.cumsum(times[anchors] - steady[anchors])]
-        reach = max(2, int(_SMOOTHING_SECONDS / clock.period * len(anchors) / (last - first)))
+        reach = max(2, int(seconds / clock.period * len(anchors) / (last - first)))
         lows = np.maximum(np.arange(len(anchors)) - reach, 0)
         highs = np.minimum(np.arange(len(anchors)) + reach + 1, len(anchors))
         delay = (sums[highs] - sums[lows]) / (highs - lows)

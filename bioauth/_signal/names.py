@@ -35,6 +35,7 @@ _PATTERNS = [
     (Role.OTHER, r"packet|label|marker|event|annotations?|subject|unnamed|activity|age"),
     (Role.LIGHT, r"green|red|blue|ir|infra ?red|led|optical|photo\w*"),
 ]
+_COLOURS = ["green", "ir|infra ?red", "red|r", "g", "blue|b"]
 _WHOLE_NAMES = [
     (Role.TIME, r"(t|ts)( (s|sec|ms|us|μs|ns))?|s|secs?|(milli|micro|nano)?seconds|ms|us|μs|ns"),
     (Role.LIGHT, r"[rgb]( mean| avg)?"),
@@ -61,6 +62,15 @@ def role_of(name: str) -> Role:
                     return Role.HEART_RATE
                 return role
     return Role.UNKNOWN
+
+
+def colour_rank(name: str) -> int:
+    """Lower for light that usually shows the pulse better. Raw samples come before filtered."""
+    text = words(name)
+    if re.search(r"\b(filt\w*|clean\w*|smooth\w*)\b", text):
+        return len(_COLOURS) + 1
+    ranks = (rank for rank, colour in enumerate(_COLOURS, 1) if re.search(rf"\b({colour})\b", text))
+    return next(ranks, 0)
 
 
 def find_name(wanted: str, names: list[str] | tuple[str, ...]) -> str | None:

@@ -9,7 +9,7 @@ from bioauth._signal.rhythm import rhythm
 from bioauth._signal.windows import WINDOW_SECONDS, Verdict, Window, is_clipped
 
 _FEWEST_LEVELS = 4
-_CHANCE_SHARE = 1 / 3
+_CHANCE_SHARE = 0.03
 _BEYOND_CHANCE = 0.6
 
 
@@ -24,7 +24,8 @@ def too_short(seconds: float, needed: float) -> SignalError:
 def passed_by_chance(windows: list[Window]) -> bool:
     """Noise now and then scrapes past the quality floor, so a few weak windows prove nothing."""
     passed = [window.output.quality for window in windows if window.verdict is Verdict.USABLE]
-    return 0 < len(passed) <= _CHANCE_SHARE * len(windows) and max(passed) < _BEYOND_CHANCE
+    few = len(windows) >= 3 and 0 < len(passed) <= 1 + _CHANCE_SHARE * len(windows)
+    return few and max(passed) < _BEYOND_CHANCE
 
 
 def diagnose(

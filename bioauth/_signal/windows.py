@@ -13,6 +13,7 @@ from bioauth._signal.repair import Stretch
 WINDOW_SECONDS = 10.0
 _SHORTEST_SECONDS = 3.0
 _CLIPPED_SHARE = 0.2
+_FEWEST_CHANGES_A_SECOND = 5
 
 
 class Verdict(StrEnum):
@@ -52,11 +53,16 @@ def judge(model: Model, start: float, samples: Floats, rate: float) -> Window:
     output = model.run(samples, rate)
     if is_clipped(samples):
         verdict = Verdict.CLIPPED
-    elif output.quality >= model.min_quality and output.beat_kept.any():
+    elif output.quality >= model.min_quality and output.beat_kept.any() and _flows(samples, rate):
         verdict = Verdict.USABLE
     else:
         verdict = Verdict.POOR
     return Window(start, samples, len(samples) / rate, verdict, output)
+
+
+def _flows(samples: Floats, rate: float) -> bool:
+    """False for a staircase, such as a heart rate on every row: its steps can pass for beats."""
+    return bool(np.count_nonzero(np.diff(samples)) > _FEWEST_CHANGES_A_SECOND * len(samples) / rate)
 
 
 def is_clipped(samples: Floats) -> bool:
