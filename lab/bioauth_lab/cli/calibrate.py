@@ -10,7 +10,7 @@ import numpy as np
 from bioauth._cli.command import Outcome, Runner
 from bioauth._errors import InputError
 from bioauth._model import Model
-from bioauth._scoring import calibration
+from bioauth._scoring.calibration import checked_target
 from bioauth._scoring.resampling import Resampler
 from bioauth._scoring.trials import read_subjects, subjects_from
 from bioauth_lab.datasets import DATASETS
@@ -42,7 +42,7 @@ def calibrate(parser: ArgumentParser) -> Runner:
 
 
 def _run(arguments: Namespace) -> Outcome:
-    far = calibration.checked_target(arguments.far)
+    far = checked_target(arguments.far)
     checkpoint, folder = Checkpoint.load(arguments.model), locate(arguments.model).parent
     out = _destination(arguments.model, arguments.out, checkpoint)
     offered = calibrating.offered_people(checkpoint, folder, arguments)
@@ -50,9 +50,9 @@ def _run(arguments: Namespace) -> Outcome:
     require_people(len(dataset.people))
 
     readings = read_subjects(Model(to_onnx(checkpoint)), subjects_from(dataset.recordings()))
-    trials = calibrating.within_sets(readings.trials())
+    trials = readings.trials()
     require_trials(readings, trials)
-    result = calibration.calibrate(trials, far)
+    result, trials = calibrating.strictest_within_sets(trials, far)
     warnings |= result.warnings
     recovered = recovered_shares(readings, result.threshold)
     resampler = Resampler(len(trials.people))

@@ -9,6 +9,7 @@ import numpy as np
 
 from bioauth._errors import InputError
 from bioauth._progress import note
+from bioauth._scoring.calibration import Calibration, calibrate
 from bioauth._scoring.trials import Trials
 from bioauth_lab.datasets import Dataset, load_dataset
 from bioauth_models.checkpoint import Checkpoint
@@ -66,11 +67,21 @@ def eligible(
     return allowed.of(unseen), {}
 
 
-def within_sets(trials: Trials) -> Trials:
-    """Drop trials across data sets: a stranger on another sensor is too easy to tell apart."""
+def strictest_within_sets(trials: Trials, far: float) -> tuple[Calibration, Trials]:
+    """The highest threshold that any one data set calls for, and that set's trials.
+
+    Strangers from another set wore another sensor, which makes them too easy to tell apart.
+    """
     sets = np.array([person.partition("/")[0] for person in trials.people])
-    same_set = sets[trials.owners][:, None] == sets
-    return replace(trials, scores=np.where(same_set, trials.scores, np.nan))
+    results = []
+    for name in np.unique(sets):
+        inside = (sets[trials.owners] == name)[:, None] & (sets == name)
+        own = replace(trials, scores=np.where(inside, trials.scores, np.nan))
+        if len(own.impostor) and len(own.genuine):
+            results.append((calibrate(own, far), own))
+    if not results:
+        raise InputError("No data set has two people with usable recordings.", code="no_trials")
+    return max(results, key=lambda result: result[0].threshold)
 
 
 def _training_data(path: Path, arguments: Namespace) -> Dataset:

@@ -39,12 +39,12 @@ def open_model(source: str | None) -> Model:
         return Model.load()
     if source.endswith(".onnx"):
         return Model.load(source)
+    if len(exported := list(Path(source).glob("*.onnx"))) == 1:
+        return Model.load(exported[0])
     # These bring in torch, which an ONNX file doesn't need.
     from bioauth_models.checkpoint import Checkpoint
-    from bioauth_models.export import MODEL_NAME, to_onnx
+    from bioauth_models.export import to_onnx
 
-    if (Path(source) / MODEL_NAME).is_file():
-        return Model.load(Path(source) / MODEL_NAME)
     return Model(to_onnx(Checkpoint.load(source)), name=source)
 
 

@@ -21,11 +21,11 @@ def det_curves(evaluation: Evaluation) -> Figure:
     ):
         curve = ErrorCurve.of(trials.genuine, trials.impostor)
         across, up = _deviates(curve.false_accepts), _deviates(curve.false_rejects)
-        axes.plot(across, up, color=colour, label=label, clip_on=False, zorder=3)
+        axes.plot(across, up, color=colour, label=label)
     keys = evaluation.report.key_recovery
     point = _deviates(np.array([keys.false_accepts.value, keys.false_rejects.value]))
     axes.plot(*point, "o", color=ORANGE, label="Key recovery", clip_on=False, zorder=4)
-    limits = ndtri(_DET_LIMITS)
+    limits = ndtri(_DET_LIMITS) + np.array([0.03, -0.03])  # Hides the lines that run on its edge.
     axes.plot(limits, limits, ":", color=GREY, linewidth=0.8)
     axes.set(xlim=limits, ylim=limits)
     for axis in (axes.xaxis, axes.yaxis):

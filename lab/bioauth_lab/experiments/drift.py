@@ -8,6 +8,7 @@ after every match, shows what each attack does where nothing guards against it.
 import os
 from collections import defaultdict
 from dataclasses import dataclass, replace
+from statistics import fmean
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -24,6 +25,7 @@ from bioauth_lab.experiments.bench import HOUR, WEARER, RememberingModel, new_de
 from bioauth_lab.experiments.experiment import Findings, Setup
 
 _METHODS = {"no-updates": GREY, "updates": BLUE, "naive-updates": ORANGE}
+_MAX_WEARERS = 16
 _PROBES = 12
 _MORPH_STEPS = 48
 _OWN_PULSE_ROUNDS = 3
@@ -54,7 +56,8 @@ def run(setup: Setup) -> Findings:
     if len(people) < 2:
         raise too_little("two people who enrol and have a usable probe")
     outcomes: dict[tuple[str, str], list[dict[str, float]]] = defaultdict(list)
-    for wearer in track(people, "Attacking templates"):
+    wearers = [people[index] for index in random.permutation(len(people))[:_MAX_WEARERS]]
+    for wearer in track(wearers, "Attacking templates"):
         others = [other for other in people if other is not wearer]
         strangers = {
             "random": others[random.integers(len(others))],
@@ -70,7 +73,7 @@ def run(setup: Setup) -> Findings:
                     outcomes[f"{name}/{kind}-stranger", method].append(outcome)
 
     means = {
-        key: {metric: float(np.mean([each[metric] for each in runs])) for metric in runs[0]}
+        key: {metric: fmean(each[metric] for each in runs) for metric in runs[0]}
         for key, runs in sorted(outcomes.items())
     }
     findings = Findings(plots={"drift": _plot(means)})
@@ -108,7 +111,7 @@ def _attack(
         for embedding in attack:
             device.wait(HOUR)
             model.forged = embedding
-            device.auth.verify(WEARER, stranger.probes[0])
+            device.auth.verify(WEARER, wearer.probes[0])
         model.forged = None
         after = outcome() | {"templates_learned": len(device.templates) - 1}
     naive = _naive(wearer, stranger, attack, model.threshold)
@@ -131,7 +134,8 @@ def _naive(
 
 
 def _rates(stranger: list[bool], wearer: list[bool]) -> dict[str, float]:
-    return {"stranger_accepts": float(np.mean(stranger)), "wearer_accepts": float(np.mean(wearer))}
+    # On the wearer's channel, every probe of a stranger may be refused.
+    return {"stranger_accepts": fmean(stranger or [0]), "wearer_accepts": fmean(wearer)}
 
 
 def _plot(means: dict[tuple[str, str], dict[str, float]]) -> Figure:

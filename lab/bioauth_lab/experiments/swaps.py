@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 from matplotlib.figure import Figure
 
-from bioauth import Recording, SignalError, Status
+from bioauth import Lockout, Recording, SignalError, Status
 from bioauth._model import Model
 from bioauth._progress import track
 from bioauth._scoring.trials import ENROLLMENT_SECONDS
@@ -122,7 +122,7 @@ def _false_locks(model: Model, setup: Setup) -> dict[str, float]:
     hops: Counter[Status] = Counter()
     locks: Counter[Status] = Counter()
     for sitting in track(sittings, "Wearing"):
-        with new_device(model) as device:
+        with new_device(model, lockout=Lockout()) as device:
             if not device.enroll(sitting.recording.window(0, ENROLLMENT_SECONDS)):
                 continue
             worn = sitting.recording.window(ENROLLMENT_SECONDS, ENROLLMENT_SECONDS + _WEAR_SECONDS)
@@ -130,6 +130,8 @@ def _false_locks(model: Model, setup: Setup) -> dict[str, float]:
         hops.update(statuses)
         locks.update(now for was, now in pairwise(statuses) if was is Status.VERIFIED is not now)
     hours = hops[Status.VERIFIED] * HOP_SECONDS / HOUR
+    if not hours:
+        raise too_little("someone whom the monitor verifies after they enrol")
     return {
         "false_locks_per_hour": locks.total() / hours,
         "mismatch_locks_per_hour": sum(locks[status] for status in _MISMATCH) / hours,

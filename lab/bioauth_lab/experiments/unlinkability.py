@@ -24,8 +24,7 @@ from bioauth_lab.evaluation.charts import BLUE, ORANGE, PERCENT, add_legend, new
 from bioauth_lab.experiments.bench import WEARER, Device, RememberingModel, new_device, too_little
 from bioauth_lab.experiments.experiment import Findings, Setup
 
-PAIRS = 300
-"""Of each kind, so that chance is 0.5 ± 0.05 at 95%."""
+PAIRS = 500
 
 Pair = tuple[Bools, Bools]
 
@@ -95,6 +94,8 @@ def _metrics(same: Bools, different: Bools) -> dict[str, float]:
         "decoding_auc": _auc(*to_code),
         "decodable_same_person": float(np.mean(to_code[0] <= bch.RADIUS)),
         "decodable_different_people": float(np.mean(to_code[1] <= bch.RADIUS)),
+        # By chance alone, 95% of AUCs lie this close to 0.5.
+        "auc_chance_margin": 1.96 / math.sqrt(6 * len(same)),
         "pairs": len(same),
     }
 

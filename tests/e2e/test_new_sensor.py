@@ -1,0 +1,43 @@
+"""pretrain, calibrate and export connect, and end in changed decisions."""
+
+import numpy as np
+
+from bioauth import Authenticator, Matcher, Recording
+from bioauth._model import Model
+from tests.lab.measuring import RATE, pulse, run, write_recording
+
+
+def near_twin(number, seconds, sitting):
+    """On this made-up sensor everyone looks alike, so the shipped threshold is too lax for it."""
+    samples = pulse(0, seconds + 1, sitting=0)[sitting * 7 :]
+    echo = np.roll(samples, 4 + 2 * (number % 3))
+    return (samples + 0.03 * (number + 1) * echo)[: seconds * RATE]
+
+
+def test_adapting_to_a_sensor_changes_what_the_authenticator_decides(tmp_path):
+    data, model, exported = tmp_path / "data", tmp_path / "m", tmp_path / "app"
+    for number in range(10):
+        for sitting in range(2):
+            write_recording(data / str(number) / f"{sitting}.csv", near_twin(number, 30, sitting))
+
+    flags = ["--dataset", "folder", "--data", data, "--holdout", 0.3, "--steps", 2, "--out", model]
+    assert run("pretrain", "--init", "shipped", *flags)[0] == 0
+    _, lax, _ = run("calibrate", "--model", model, "--far", 0.5)
+    code, strict, _ = run("calibrate", "--model", model, "--far", 0.01)
+    assert (code, strict["previous_threshold"]) == (0, lax["threshold"])
+    adapted = run("export", "--model", model, "--out", exported)[1]["model"]
+
+    assert Matcher(adapted).threshold == strict["threshold"] > lax["threshold"]
+    manifest = Model.load(adapted).manifest
+    assert manifest["calibration"]["people"] == manifest["held_out"]
+    assert len(set(manifest["held_out"]) - set(manifest["people"])) == 3
+
+    def accepted(source):
+        auth = Authenticator(tmp_path / f"store-{bool(source)}", model=source, lockout=None)
+        wearer = Recording(near_twin(0, 30, 0), RATE)
+        auth.enroll("ada", wearer)
+        assert auth.verify("ada", wearer)
+        strangers = (Recording(near_twin(number, 10, 1), RATE) for number in range(1, 30))
+        return sum(auth.verify("ada", probe).accepted for probe in strangers)
+
+    assert accepted(adapted) < accepted(None)
