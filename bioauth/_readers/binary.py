@@ -1,6 +1,6 @@
 """WFDB, EDF and .npy files."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -72,7 +72,7 @@ def _edf_bytes(path: Path) -> int:
     return 256 * (1 + signals) + records * samples * sample_bytes
 
 
-def _labels(names: list[str | None]) -> list[str]:
+def _labels(names: Sequence[str | None]) -> list[str]:
     labels: list[str] = []
     for index, name in enumerate(names, start=1):
         label = (name or "").strip(" ,") or f"column {index}"

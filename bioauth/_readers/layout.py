@@ -86,11 +86,19 @@ def find_layout(lines: list[str]) -> Layout:
     if names and len(names) > width and not any(map(str.strip, names[width:])):
         names = names[:width]
     unique = _unique(names or [], kinds)
-    kinds = [
-        Kind.FLAG if role_of(name) in FLAG_ROLES and kind is Kind.TEXT else kind
-        for name, kind in zip(unique, kinds, strict=True)
+    return Layout(format, splitter, preamble, unique, bool(names), _by_name(unique, kinds), rate)
+
+
+def _by_name(names: list[str], kinds: list[Kind]) -> list[Kind]:
+    """Flags may be words, and a pulse column may be empty until its sensor starts."""
+    roles = [role_of(name) for name in names]
+    settled = dict.fromkeys(FLAG_ROLES, Kind.FLAG)
+    if (Role.PULSE, Kind.NUMBER) not in zip(roles, kinds, strict=True):
+        settled[Role.PULSE] = Kind.NUMBER
+    return [
+        settled.get(role, kind) if kind is Kind.TEXT else kind
+        for role, kind in zip(roles, kinds, strict=True)
     ]
-    return Layout(format, splitter, preamble, unique, bool(names), kinds, rate)
 
 
 def _names_a_signal(line: str) -> bool:
@@ -145,7 +153,7 @@ def _header(
 
 def _header_cells(text: str, splitter: Splitter, width: int) -> list[str]:
     if splitter.split is str.split:
-        text = re.sub(r"\s+([(\[])", r"\1", text)
+        text = re.sub(r"(?<!\s)\s++([(\[])", r"\1", text)
         apart = re.split(r"\s{2,}|\s*[,;]\s*", text.strip())
         return apart if len(apart) == width else text.split()
     return [text] if width == 1 and len(splitter.split(text)) != 2 else splitter.split(text)

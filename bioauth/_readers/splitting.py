@@ -16,8 +16,8 @@ from bioauth._signal.channels import is_counter
 from bioauth._signal.names import Role, role_of
 
 _MOST = 0.6
-_STAMPED = re.compile(r"\s*(?:\[([^\]]{1,40})\]:?|([\d:.,/T -]{1,40}?)\s?(?:-+>|=?>|:\s))\s*(.*)")
-_LEADING_TIME = re.compile(r"\s*((?:[\d/.-]{8,10}[ T])?\d\d?:\d\d:\d\d[.,]?\d*|[\d.]+)[\s,;]+(.*)")
+_STAMPED = re.compile(r"\s*+(?:\[([^\]]{1,40})\]:?|([\d:.,/T -]{1,40}?)\s?(?:-+>|=?>|:\s))\s*(.*)")
+_LEADING_TIME = re.compile(r"\s*+((?:[\d/.-]{8,10}[ T])?\d\d?:\d\d:\d\d[.,]?\d*|[\d.]+)[\s,;]+(.*)")
 _LABELLED = re.compile(r"(?<![\w:])([^\W\d][\w ]{0,30}?)\s?[=:\[]\s*([-+]?\d+(?:\.\d+)?)(?![\d:])")
 
 

@@ -134,6 +134,8 @@ def _one_stamp_a_packet(times: Floats, waits: Floats) -> Clock | None:
 
 def evenly_spaced(times: Floats, values: Floats, clock: Clock) -> list[Segment]:
     """Lay the samples on a grid. They are interpolated only if the sampling was uneven."""
+    if np.abs(times - clock.period * np.arange(len(times))).max() < 0.1 * clock.period:
+        return [Segment(0.0, values)]
     steady = _steady_times(times, clock)
     uneven = _roughness(times, values[0]) < 0.8 * _roughness(steady, values[0])
     best = times if uneven else steady

@@ -1,5 +1,6 @@
 """One recording, written in the ways that devices, spreadsheets and locales write it."""
 
+import time
 from datetime import datetime, timedelta
 
 import numpy as np
@@ -190,6 +191,18 @@ def test_a_missing_sample_keeps_its_place(read, missing):
     lines[500] = missing or '""'
     (stretch,) = read("\n".join(lines) + "\n", rate=RATE).stretches()
     assert (len(stretch.samples), stretch.bridged) == (1000, 1)
+
+
+def test_a_sensor_that_starts_late(read):
+    waiting = "".join(f"{t},\n" for t in range(-60_000, 0, 10))
+    assert_exact(read(table(f"ms,ppg\n{waiting}", "{},{}".format)))
+
+
+def test_long_runs_of_blanks_take_no_time(read):
+    blanks = " " * 200_000
+    started = time.process_time()
+    assert_exact(read(table(f"{blanks}title\nms{blanks}ppg\n", "{} {}".format)))
+    assert time.process_time() - started < 3
 
 
 def test_flags_in_words_mark_rows_as_bad(read):
