@@ -7,18 +7,17 @@ from bioauth._model import Model
 from tests.lab.measuring import RATE, pulse, run, write_recording
 
 
-def near_twin(number, seconds, sitting):
-    """On this made-up sensor everyone looks alike, so the shipped threshold is too lax for it."""
-    samples = pulse(0, seconds + 1, sitting=0)[sitting * 7 :]
-    echo = np.roll(samples, 4 + 2 * (number % 3))
-    return (samples + 0.03 * (number + 1) * echo)[: seconds * RATE]
+def near_twin(number, seconds):
+    """On this made-up sensor people differ by a faint echo, so the shipped threshold is too lax."""
+    samples = pulse(0, 10)
+    return np.tile(samples + 0.01 * number * np.roll(samples, 6), seconds // 10)
 
 
 def test_adapting_to_a_sensor_changes_what_the_authenticator_decides(tmp_path):
     data, model, exported = tmp_path / "data", tmp_path / "m", tmp_path / "app"
     for number in range(10):
         for sitting in range(2):
-            write_recording(data / str(number) / f"{sitting}.csv", near_twin(number, 30, sitting))
+            write_recording(data / str(number) / f"{sitting}.csv", near_twin(number, 30))
 
     flags = ["--dataset", "folder", "--data", data, "--holdout", 0.3, "--steps", 2, "--out", model]
     assert run("pretrain", "--init", "shipped", *flags)[0] == 0
@@ -34,10 +33,10 @@ def test_adapting_to_a_sensor_changes_what_the_authenticator_decides(tmp_path):
 
     def accepted(source):
         auth = Authenticator(tmp_path / f"store-{bool(source)}", model=source, lockout=None)
-        wearer = Recording(near_twin(0, 30, 0), RATE)
+        wearer = Recording(near_twin(0, 30), RATE)
         auth.enroll("ada", wearer)
         assert auth.verify("ada", wearer)
-        strangers = (Recording(near_twin(number, 10, 1), RATE) for number in range(1, 30))
+        strangers = (Recording(near_twin(number, 10), RATE) for number in range(2, 80, 3))
         return sum(auth.verify("ada", probe).accepted for probe in strangers)
 
     assert accepted(adapted) < accepted(None)

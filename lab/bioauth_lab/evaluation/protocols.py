@@ -7,7 +7,7 @@ from typing import Literal
 from bioauth._errors import InputError
 from bioauth._scoring.trials import Subject, subjects_from
 from bioauth._signal.recording import Recording
-from bioauth_lab.datasets import Dataset, Sitting
+from bioauth_lab.datasets import Dataset, Sitting, sigd
 
 Pick = Callable[[list[Sitting]], list[Sitting]]
 """From one person's sittings: the one that enrols, then those that probe. Empty to skip them."""
@@ -55,6 +55,9 @@ PROTOCOLS = {
         "the first sitting of weeks 2, 3 and 4",
         _named("week1/session1", "week2/session1", "week3/session1", "week4/session1"),
         11,
+    ),
+    "sigd-cross-day": Protocol(
+        "sigd", "test", "each later visit that is a day or more after the enrolment", sigd.cross_day
     ),
     "folder": Protocol("folder", "own", _LATER),
     "synthetic": Protocol("synthetic", "synthetic", "a second sitting"),

@@ -36,7 +36,7 @@ def run(setup: Setup) -> Findings:
         raise too_little("two people who can enrol")
     turns = people * math.ceil(PAIRS / len(people))
     pairs: dict[tuple[str, str], list[Pair]] = {}
-    keys = []
+    keys: list[bytes] = []
     with new_device(model) as first, new_device(model) as second:
         for recording, embedding in track(turns, "Enrolling"):
             offsets, public_keys = zip(
