@@ -64,6 +64,9 @@ class _Session:
     usable_at: float
     usable_on_clock: Instant
 
+    def rides_out(self, now: float) -> bool:
+        return now - self.usable_at <= GRACE_SECONDS and not self.tracker.is_lost(now)
+
 
 class Monitor:
     """Watches one wearer's stream. One thread may push while another signs."""
@@ -134,7 +137,7 @@ class Monitor:
         model = session.model if session else self._gate.proven_model(wearer)
         embedding = probe.under(model).embedding
         self._advice, self._pulse_seen_at = None, now
-        if session and session.tracker.continues_with(embedding):
+        if session and session.tracker.continues_with(embedding, now):
             session.usable_at, session.usable_on_clock = now, self._gate.clock()
             self._recheck(session, probe, now)
         else:
@@ -146,7 +149,7 @@ class Monitor:
             self._pulse_seen_at = now
         if error.code == "flat":
             self._release(Status.OFF_WRIST)
-        elif self._session is None or now - self._session.usable_at > GRACE_SECONDS:
+        elif self._session is None or not self._session.rides_out(now):
             # Hard motion also looks like no pulse, but seldom for long.
             pulseless = now - self._pulse_seen_at >= GRACE_SECONDS
             self._release(Status.OFF_WRIST if pulseless else Status.POOR_SIGNAL)
@@ -166,7 +169,7 @@ class Monitor:
         except NotRecognized:
             self._status = Status.ANOTHER_WEARER
         else:
-            tracker = Tracker(probe.under(model).embedding, model.threshold)
+            tracker = Tracker(probe.under(model).embedding, model.threshold, now)
             self._session = _Session(key, model, tracker, now, now, self._gate.clock())
             self._status = Status.VERIFIED
         self._attempted_at = now

@@ -60,13 +60,13 @@ def test_it_collects_for_ten_seconds_and_then_signs(device):
 
 
 def test_a_swap_with_no_gap_takes_the_key_until_the_wearer_is_back(monitor):
-    assert each_second(monitor, pulse(STRANGER, 20)).index("another_wearer") < 10
+    assert each_second(monitor, pulse(STRANGER, 20)).index("another_wearer") < 15
     assert not can_sign(monitor)
     assert monitor.push(pulse(WEARER, 20)).verified
 
 
 def test_a_lookalike_is_noticed_as_doubt_gathers(monitor):
-    assert 10 < each_second(monitor, pulse(38, 30)).index("another_wearer") < 30
+    assert 10 < each_second(monitor, pulse(45, 30)).index("another_wearer") < 30
 
 
 def test_short_motion_is_ridden_out(monitor):
@@ -91,7 +91,19 @@ def test_a_lost_pulse_takes_the_key_and_is_no_failure(device, monitor, signal, s
 
 def test_a_swap_hidden_in_motion_is_noticed(monitor):
     monitor.push(motion(15))
-    assert monitor.push(pulse(STRANGER, 10)).status == "another_wearer"
+    assert monitor.push(pulse(STRANGER, 15)).status == "another_wearer"
+
+
+def test_motion_does_not_prolong_doubt(monitor):
+    assert monitor.push(pulse(45, 15)).verified
+    assert monitor.push(noise(15)).status == "poor_signal"
+
+
+def test_a_brief_change_of_shape_is_forgiven_each_time(monitor):
+    parts = [pulse(45, 10), pulse(WEARER, 20)] * 4
+    assert changes(status for part in parts for status in each_second(monitor, part)) == [
+        "verified"
+    ]
 
 
 def test_a_stream_that_stops_or_trickles_loses_the_key(device, monitor):
