@@ -16,6 +16,8 @@ from bioauth._protocol.records import (
 from bioauth._protocol.signing import PublicKey, Verifier, check_signature, verify_with_openssl
 from bioauth._protocol.wire import Digest, Message, digest
 
+MAX_EDGES = 1000
+
 
 @dataclass(frozen=True, kw_only=True)
 class Head(Message):
@@ -90,23 +92,33 @@ def _apply(head: Head, record: Record) -> Head:
         case Genesis():
             raise Refused("bad_record", "A log has only one first record.")
         case EdgeRegistration():
+            if len(head.edges) >= MAX_EDGES:
+                raise Refused("too_large", f"A federation may have {MAX_EDGES} edge servers.")
             return replace(head, edges=(*head.edges, record.key))
         case Revocation():
             edges = tuple(key for key in head.edges if digest(key) != record.member)
             return replace(head, edges=edges)
         case Plan():
-            if head.plan or record.round <= head.round:
-                raise Refused("bad_record", f"Round {record.round} can't follow {head.round} here.")
-            if record.state != head.state or record.recipe.task != head.task:
-                raise Refused("forged_model", "The plan names a model that the log didn't reach.")
-            return replace(head, round=record.round, plan=record)
+            return _open_round(head, record)
         case Result():
-            if head.plan is None or record.round != head.round:
-                raise Refused("bad_record", f"Round {record.round} has a result but isn't open.")
-            if record.opening is None and record.state != head.state:
-                raise Refused("forged_model", "The model changed in a round with no sum.")
-            return replace(head, plan=None, state=record.state)
+            return _close_round(head, record)
     return head
+
+
+def _open_round(head: Head, plan: Plan) -> Head:
+    if head.plan or plan.round <= head.round:
+        raise Refused("bad_record", f"Round {plan.round} can't follow {head.round} here.")
+    if plan.state != head.state or plan.recipe.task != head.task:
+        raise Refused("forged_model", "The plan names a model that the log didn't reach.")
+    return replace(head, round=plan.round, plan=plan)
+
+
+def _close_round(head: Head, result: Result) -> Head:
+    if head.plan is None or result.round != head.round:
+        raise Refused("bad_record", f"Round {result.round} has a result but isn't open.")
+    if result.opening is None and result.state != head.state:
+        raise Refused("forged_model", "The model changed in a round with no sum.")
+    return replace(head, plan=None, state=result.state)
 
 
 def _fork(head: Head) -> Refused:

@@ -29,9 +29,12 @@ def ciphertext_bytes(length: int) -> int:
 
 def to_bytes(coefficients: Coefficients) -> bytes:
     """Each pair (c0, c1) is c0 + c1·2⁶⁰ in 15 bytes, little-endian."""
-    first, second = coefficients[:, 0], coefficients[:, 1]
-    words = np.stack([first | (second << 60), second >> 4], axis=-1).astype("<u8", copy=False)
-    return words.view(np.uint8).reshape(-1, 16)[:, :15].tobytes()
+    data = bytearray(len(coefficients) * _CHUNK_BYTES)
+    low, high = _words(data)
+    # The two words of a pair share a byte, and the second write completes it.
+    low[:] = coefficients[:, 0]
+    high[:] = (coefficients[:, 1] << 4) | (coefficients[:, 0] >> 56)
+    return bytes(data)
 
 
 def from_bytes(data: bytes, length: int) -> Coefficients:
@@ -41,10 +44,10 @@ def from_bytes(data: bytes, length: int) -> Coefficients:
             "bad_ciphertext",
             f"The ciphertext has {len(data)} bytes; this round's have {ciphertext_bytes(length)}.",
         )
-    shape, strides = (chunk_count(length), DEGREE), (_CHUNK_BYTES, 15)
-    low: Coefficients = np.ndarray(shape, "<u8", data, 0, strides)
-    high: Coefficients = np.ndarray(shape, "<u8", data, 7, strides)
-    coefficients = np.stack([low & (2**60 - 1), high >> 4], axis=1).astype(np.uint64, copy=False)
+    low, high = _words(data)
+    coefficients = np.empty((len(low), 2, DEGREE), dtype=np.uint64)
+    np.bitwise_and(low, 2**60 - 1, out=coefficients[:, 0])
+    np.right_shift(high, 4, out=coefficients[:, 1])
     if coefficients.max() >= MODULUS:
         raise Refused("bad_ciphertext", "The ciphertext has a coefficient beyond the modulus.")
     return coefficients
@@ -58,5 +61,12 @@ def check_not_hollow(coefficients: Coefficients) -> None:
 
 def add(left: Coefficients, right: Coefficients) -> Coefficients:
     total = left + right
-    reduced: Coefficients = np.minimum(total, total - np.uint64(MODULUS))  # a borrow wraps high
-    return reduced
+    for chunk in total:  # one at a time, to stay in the processor's cache
+        np.minimum(chunk, chunk - np.uint64(MODULUS), out=chunk)  # a borrow wraps high
+    return total
+
+
+def _words(data: bytes | bytearray) -> tuple[Coefficients, Coefficients]:
+    """Views of the first and the last 8 bytes of each 15."""
+    shape, strides = (len(data) // _CHUNK_BYTES, DEGREE), (_CHUNK_BYTES, 15)
+    return np.ndarray(shape, "<u8", data, 0, strides), np.ndarray(shape, "<u8", data, 7, strides)

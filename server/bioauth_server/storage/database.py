@@ -93,5 +93,6 @@ def _engine(url: str | sql.URL) -> sql.Engine:
 
 
 def _make_durable(connection: Any, _record: Any) -> None:
+    connection.execute("PRAGMA page_size = 16384")  # every upload rewrites a large sum
     connection.execute("PRAGMA journal_mode = WAL")
     connection.execute("PRAGMA synchronous = FULL")

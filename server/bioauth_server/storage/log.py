@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import asdict
+from functools import lru_cache
 
 import sqlalchemy as sql
 
@@ -39,7 +40,7 @@ class Log:
             raise StateError("The database belongs to another federation. Use a new one.")
 
     def head(self) -> Head:
-        return decode(Head, self._connection.execute(sql.select(_HEAD.c.message)).scalar_one())
+        return _decode_head(self._connection.execute(sql.select(_HEAD.c.message)).scalar_one())
 
     def member(self, member_id: bytes) -> Member | None:
         row = self._connection.execute(_MEMBERS.select().where(_MEMBERS.c.id == member_id)).first()
@@ -95,3 +96,8 @@ class LogKeeper:
 
     def close(self) -> None:
         self._database.close()
+
+
+@lru_cache(maxsize=4)  # every upload reads the head, which seldom changes
+def _decode_head(message: bytes) -> Head:
+    return decode(Head, message)

@@ -1,0 +1,162 @@
+"""Restarts, kills, retries, races and large rounds."""
+
+import itertools
+import signal
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import sqlalchemy as sql
+
+from bioauth._protocol.audit import audit_folder
+from bioauth._protocol.messages import Cohort, Invite, JoinRequest, join_mac
+from bioauth._protocol.signing import ServerKey, sign
+from bioauth._protocol.wire import decode, detach, encode
+from bioauth_edge import journal
+from bioauth_server.aggregator.aggregator import Aggregator
+from bioauth_server.central.coordinator import Coordinator
+from tests.federation.fleet import TERMS
+from tests.federation.postgres import postgres
+from tests.federation.refusal import refused
+
+
+class Crash(BaseException):
+    pass
+
+
+@pytest.fixture(scope="module", params=["sqlite", "postgresql"])
+def new_url(request):
+    if request.param == "sqlite":
+        yield None
+    else:
+        with postgres() as new_url:
+            yield new_url
+
+
+def crashing_at_each_commit(fleet, operation):
+    """Crash before the first commit, then the second and so on, and at last do it twice more."""
+    for survivors in itertools.count():
+        commits = itertools.count()
+
+        def crash(_connection, commits=commits, survivors=survivors):
+            if next(commits) == survivors:
+                raise Crash
+
+        sql.event.listen(sql.Engine, "commit", crash)
+        try:
+            first = operation()
+            break
+        except Crash:
+            pass
+        finally:
+            sql.event.remove(sql.Engine, "commit", crash)
+            fleet.restart()
+    assert survivors > 0
+    return first, operation()
+
+
+def test_a_crash_at_any_commit_loses_nothing_and_counts_nothing_twice(make_fleet, new_url):
+    fleet = make_fleet(devices=3, new_url=new_url)
+    plans = crashing_at_each_commit(fleet, lambda: fleet.central.open_round(1, TERMS))
+    crashing_at_each_commit(fleet, fleet.sync)
+    fleet.plan = fleet.central.head.plan
+    first, *others = (fleet.crafted(wearer.key) for wearer in fleet.wearers)
+    crashing_at_each_commit(fleet, lambda: fleet.edges[0].submit(first))
+    for update in others:
+        fleet.edges[0].submit(update)
+    releases = crashing_at_each_commit(fleet, lambda: list(fleet.edges[0].release(1)))
+    crashing_at_each_commit(fleet, lambda: fleet.central.submit(*releases[0]))
+    results = crashing_at_each_commit(fleet, lambda: fleet.central.close_round(1))
+
+    for once, again in (plans, releases, results):
+        assert once == again
+    assert (fleet.total(fleet.result()) == 3).all()
+    assert not list((fleet.folder / "central" / "keys").glob("round-*"))
+    fleet.central.export_log(fleet.folder / "run")
+    report = audit_folder(fleet.folder / "run")
+    assert (report.fault, report.rounds, report.updates) == (None, 1, 3)
+
+
+def test_racing_uploads_count_once_each(make_fleet, new_url):
+    fleet = make_fleet(devices=6, new_url=new_url)
+    fleet.open()
+    updates = [fleet.crafted(wearer.key) for wearer in fleet.wearers]
+    with ThreadPoolExecutor(6) as pool:
+        list(pool.map(fleet.edges[0].submit, sorted(updates * 3)))
+    assert (fleet.total(fleet.finish()) == 6).all()
+
+
+def test_an_acknowledged_update_survives_sigkill_and_needs_no_torch(fleet):
+    fleet.open()
+    updates = [fleet.crafted(wearer.key) for wearer in fleet.wearers[:3]]
+    script = (
+        "import os, sys, pathlib; sys.modules['torch'] = None;"
+        "from bioauth_server.aggregator.aggregator import Aggregator;"
+        "edge = Aggregator(pathlib.Path(sys.argv[1]), bytes.fromhex(sys.argv[2]), clock=int);"
+        "edge.submit(sys.stdin.buffer.read()); os.kill(os.getpid(), 9)"
+    )
+    fleet.close()
+    words = [sys.executable, "-c", script, fleet.folder / "edge0", fleet.central.federation.hex()]
+    assert subprocess.run(words, input=updates[0]).returncode == -signal.SIGKILL
+    fleet.restart()
+    for update in updates[1:]:
+        fleet.edges[0].submit(update)
+    assert (fleet.total(fleet.finish()) == 3).all()
+
+
+def test_a_device_that_crashes_while_sealing_has_sent_and_paid_nothing(fleet, monkeypatch):
+    fleet.open()
+    wearer = fleet.wearers[0]
+    wearer.follow()
+
+    def crash(*_arguments, **_options):
+        raise Crash
+
+    with monkeypatch.context() as patch:
+        patch.setattr(journal, "write_atomically", crash)
+        with pytest.raises(Crash):
+            wearer.update()
+    assert (wearer.device.pending(), wearer.device.spent().epsilon) == (None, 0)
+    wearer.update()
+    assert len(list((wearer.folder / "files").iterdir())) == 2
+
+
+def test_more_than_256_updates_split_into_cohorts_that_all_reach_k(make_fleet):
+    fleet, keys = make_fleet(devices=0), [ServerKey() for _ in range(257)]
+    for key in keys:
+        invite = decode(Invite, fleet.central.invite())
+        mac = join_mac(invite.secret, invite.federation, key.public_key)
+        request = JoinRequest(invite=invite.id, key=key.public_key, mac=mac)
+        fleet.central.join(encode(sign(request, key)))
+    fleet.open(min_cohort=128, max_norm=1000.0)
+    updates = [fleet.crafted(key, np.full(16, 1023)) for key in keys]
+    for update in updates:
+        fleet.edges[0].submit(update)
+    sizes = [len(detach(Cohort, each)[0].receipts) for each in fleet.edges[0].release(1)]
+    assert sizes == [129, 128]
+    with refused("too_large"):
+        fleet.central.submit(fleet.cohort(updates, updates[:1], number=2))
+    assert (fleet.total(fleet.finish()) == 257 * 1023).all()
+
+
+def test_a_server_refuses_a_folder_or_database_that_is_not_its_own(fleet, tmp_path):
+    edge, federation = fleet.folder / "edge0", fleet.central.federation
+    with refused("bad_state"):
+        Aggregator(edge, bytes(32))
+    with refused("bad_state"):
+        Aggregator(edge, federation, database_url=f"sqlite:///{fleet.folder}/central/central.db")
+    with refused("bad_input"):
+        Aggregator(edge, federation, database_url="no such url")
+    with refused("bad_state"):
+        Coordinator(tmp_path / "empty", fleet.task)
+    ServerKey().save(fleet.folder / "central" / "keys" / "signing.pem")
+    with refused("bad_state"):
+        fleet.open_central()
+    (edge / "keys" / "signing.pem").unlink()
+    with refused("bad_state"):
+        fleet.open_edge(0)
+    (tmp_path / "edge.db").write_bytes(b"not a database" * 100)
+    with refused("database_error"):
+        Aggregator(tmp_path, federation)

@@ -1,0 +1,102 @@
+"""What version 1 stored and sent still opens, and still means what docs/protocol.md says."""
+
+import hashlib
+import hmac
+import itertools
+import json
+import tarfile
+from contextlib import closing, suppress
+from pathlib import Path
+
+import ecdsa
+import numpy as np
+
+from bioauth._protocol.attachments import encode_state
+from bioauth._protocol.audit import audit_folder
+from bioauth._protocol.messages import Acknowledgement, JoinRequest, Receipt, join_mac
+from bioauth._protocol.records import Genesis, Result
+from bioauth._protocol.signing import ServerKey, check_signature
+from bioauth._protocol.wire import decode
+from bioauth._sealing import ciphertext
+from bioauth._sealing.commitment import commit
+from bioauth_edge.device import Device
+from bioauth_models.accounting import epsilon_spent
+from bioauth_server.aggregator.aggregator import Aggregator
+from bioauth_server.central.coordinator import Coordinator
+from tests.federation.fleet import POLICY, Clock
+from tests.federation.linear import LinearTask
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+VECTORS = json.loads((FIXTURES / "protocol-v1.json").read_text())
+
+
+def test_a_federation_stored_in_the_middle_of_a_round_carries_on(tmp_path):
+    """The archive holds both servers and a device with an unsent update. Its keys guard nothing."""
+    with tarfile.open(FIXTURES / "federation-v1.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    task, clock = LinearTask(), Clock()
+    device = Device(tmp_path / "device1", task, POLICY, clock=clock)
+    assert device.spent("first").epsilon == epsilon_spent([(5.0, 1, 2)], POLICY.delta)
+    with (
+        closing(Coordinator(tmp_path / "central", task, clock=clock)) as central,
+        closing(Aggregator(tmp_path / "edge0", central.federation, clock=clock)) as edge,
+    ):
+        device.confirm(edge.submit(device.pending()))
+        central.submit(*edge.release(2))
+        assert decode(Result, central.close_round(2)).opening.devices == 2
+        central.join(device.join((tmp_path / "invite").read_bytes(), ServerKey()))
+        device.follow(central.records(), central.attachment)
+        assert device.head == central.head
+        central.export_log(tmp_path / "run")
+    report = audit_folder(tmp_path / "run")
+    assert (report.fault, report.updates) == (None, 4)
+
+
+def generator(index):
+    for attempt in itertools.count():
+        x = hashlib.sha256(b"bioauth generator\n" + index.to_bytes(4) + attempt.to_bytes(4))
+        with suppress(ecdsa.MalformedPointError):
+            key = ecdsa.VerifyingKey.from_string(b"\x02" + x.digest(), ecdsa.SECP256k1)
+            return key.pubkey.point
+    return None
+
+
+def test_the_commitment_matches_a_second_implementation():
+    order = ecdsa.SECP256k1.order
+    point = generator(0) * 7 + generator(1) + generator(2) * (order - 2) + generator(3) * 300
+    assert point.to_bytes("compressed").hex() == VECTORS["commitment"]
+    assert commit(np.array([1, -2, 300]), 7).hex() == VECTORS["commitment"]
+    for index in range(2):
+        assert generator(index).to_bytes("compressed").hex() == VECTORS[f"generator_{index}"]
+
+
+def test_the_signed_vectors():
+    genesis = decode(Genesis, VECTORS["genesis"].encode())
+    assert genesis.id.hex() == VECTORS["federation"]
+    state = encode_state({"w": np.array([1, -2], np.float32)})
+    assert hashlib.sha256(state).hexdigest() == genesis.state.hex() == VECTORS["state"]
+
+    kinds = {"join_request": JoinRequest, "receipt": Receipt, "acknowledgement": Acknowledgement}
+    for name, kind in {"genesis": Genesis, **kinds}.items():
+        check_signature(decode(kind, VECTORS[name].encode()), genesis.key)
+        fields = json.loads(VECTORS[name])
+        signature = bytes.fromhex(fields.pop("signature"))
+        signed = b"bioauth federation\n" + json.dumps(fields, separators=(",", ":")).encode()
+        assert ecdsa.VerifyingKey.from_der(genesis.key, hashlib.sha256).verify(signature, signed)
+
+    mac = hmac.digest(bytes(32), b"bioauth join\n" + genesis.id + genesis.key, "sha256")
+    assert json.loads(VECTORS["join_request"])["mac"] == mac.hex()
+    assert join_mac(bytes(32), genesis.id, genesis.key) == mac
+
+
+def test_a_pair_of_coefficients_is_one_number_of_15_bytes():
+    coefficients = np.random.default_rng(0).integers(0, ciphertext.MODULUS, (1, 2, 4096), np.uint64)
+    pairs = zip(*coefficients[0].tolist(), strict=True)
+    data = b"".join((c0 + (c1 << 60)).to_bytes(15, "little") for c0, c1 in pairs)
+    assert ciphertext.to_bytes(coefficients) == data
+    np.testing.assert_array_equal(ciphertext.from_bytes(data, 1), coefficients)
+
+
+def test_the_manual_prints_these_vectors():
+    manual = (FIXTURES.parents[1] / "docs" / "protocol.md").read_text()
+    assert [name for name, value in VECTORS.items() if value not in manual] == []

@@ -1,0 +1,159 @@
+"""bioauth simulate and bioauth demo, on synthetic people."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from bioauth import Authenticator, InputError, Recording
+from bioauth._cli.main import main
+from bioauth._model import Model
+from bioauth._synthetic import SyntheticPerson
+from bioauth_edge.policy import TIERS
+from bioauth_lab.datasets import Dataset, Sitting
+from bioauth_lab.simulation.participant import Participant
+from bioauth_lab.simulation.people import prepare_person
+from bioauth_lab.simulation.run import simulate
+from bioauth_lab.simulation.settings import Settings
+from bioauth_lab.simulation.testing import split_for_fleet
+from bioauth_models.checkpoint import Checkpoint
+from bioauth_models.tasks import get_task
+
+RATE = 50.0
+
+
+def recording(number, seconds):
+    return Recording(SyntheticPerson.numbered(number).samples(seconds, rate=RATE), rate=RATE)
+
+
+def flat(seconds):
+    return Recording(np.zeros(int(seconds * RATE)), rate=RATE)
+
+
+def rows(beats):
+    return {beat.tobytes() for beat in beats}
+
+
+def test_the_demo_replaces_an_earlier_run(tmp_path, capsys):
+    stale = tmp_path / "attachments" / ("0" * 64)
+    stale.parent.mkdir()
+    for path in (stale, tmp_path / "log.jsonl", tmp_path / "model.onnx"):
+        path.write_text("earlier")
+    status = main(["demo", "--out", str(tmp_path), "--json"])
+    result = json.loads(capsys.readouterr().out)
+    assert (status, set(result["checks"].values())) == (0, {True})
+    report = result["report"]
+    assert [each["devices"] for each in report["history"][1:]] == [8, 4, 8]
+
+    start, trained = Checkpoint.load(report["start"]), Checkpoint.load(tmp_path)
+    assert all((trained.tensors[name] != start.tensors[name]).any() for name in start.tensors)
+    assert len(trained.people - start.people) == 8
+    outside = set(report["test_people"])
+    assert len(outside) == 4
+    assert not outside & {*trained.people, *trained.manifest["calibration"]["people"]}
+    assert Model.load(tmp_path / "model.onnx").threshold == report["threshold"]
+
+
+def test_a_roster_learns_its_people(tmp_path):
+    sittings = [Sitting(f"own/{n}", "a", recording(100 + n, 150)) for n in range(4)]
+    dataset = Dataset("own", [*sittings, Sitting("own/flat", "a", flat(150))])
+    shipped = Checkpoint.load("shipped")
+    replace(shipped, manifest={"people": ["own/0"]}).save(tmp_path / "start.safetensors")
+    settings = Settings(
+        task="roster", rounds=3, epsilon=8, init=str(tmp_path / "start.safetensors")
+    )
+    out = tmp_path / "run"
+    simulate(dataset, settings, out)
+
+    report = json.loads((out / "report.json").read_text())
+    assert (report["people"], report["devices"], report["left_out"]) == (5, 4, ["own/flat"])
+    assert (report["rounds"], report["delta"], report["privacy_unit"]) == (3, 1e-5, "beat")
+    assert 7.9 < report["epsilon"] <= 8 < report["local_epsilon"]
+    assert report["eer_before"] == 0.5
+    assert report["verification_accuracy"] == 1 - report["eer_after"] > 0.8
+    assert report["verification_bytes"] == 97 < 61_440 < report["update_bytes"]
+    assert report["unlocks"]["by_pulse"] + report["unlocks"]["by_recovery_code"] == 4 * (1 + 3)
+    assert report["start_saw"] == ["own/0"]
+    assert {"start_saw_people", "holds_templates", "people_left_out"} <= set(report["warnings"])
+    assert (out / "progress.png").read_bytes().startswith(b"\x89PNG")
+
+    manifest = Checkpoint.load(out).manifest
+    people = [sitting.person for sitting in sittings]
+    assert manifest["people"] == manifest["federations"][-1]["holds_templates_of"] == people
+    Authenticator(tmp_path / "store", model=out / "model.onnx").enroll("a", recording(100, 30))
+    assert main(["audit", str(out), "--expect", report["last_record"]]) == 0
+
+
+def test_a_roster_trains_on_the_first_60_percent_and_tests_on_the_rest():
+    model, first, second = Model.load(), recording(100, 100), recording(101, 100)
+    person = prepare_person(model, "p", [first, second], roster=True)
+    changed = np.concatenate([second.window(0, 20).stretches()[0].samples, np.zeros(4000)])
+    blanked = prepare_person(model, "p", [first, Recording(changed, rate=RATE)], roster=True)
+    assert list(person.training) == ["recording 0", "recording 1"]
+    for name, beats in person.training.items():
+        np.testing.assert_array_equal(beats, blanked.training[name])
+    assert len(blanked.test_beats) == 0
+    assert 50 < len(person.test_beats) <= 80 * 72 / 60
+
+
+def test_a_fleets_anchor_stays_out_of_its_400_training_beats():
+    person = prepare_person(Model.load(), "p", [recording(100, 420)], roster=False)
+    (beats,) = person.training.values()
+    assert len(rows(beats)) == 400
+    assert len(person.anchor) > 50
+    assert not rows(beats) & rows(person.anchor)
+
+
+def test_a_wearer_whose_pulse_fails_uses_the_recovery_code(tmp_path):
+    person = prepare_person(Model.load(), "p", [recording(100, 80)], roster=False)
+    person = replace(person, probes=[flat(10)])
+    participant = Participant(tmp_path, person, Model.load(), get_task("fleet"), TIERS["normal"])
+    with participant._unlock():
+        assert participant.unlocks == {"unusable_probes": 3, "by_recovery_code": 1}
+
+
+def test_test_people_never_join_a_fleet():
+    pulse = recording(100, 130)
+    sittings = [Sitting(f"bidmc/{n}", "a", pulse, is_test=n < 2) for n in range(4)]
+    inside, subjects = split_for_fleet(Dataset("bidmc", sittings), seed=0)
+    assert inside.people == ["bidmc/2", "bidmc/3"]
+    assert [subject.person for subject in subjects] == ["bidmc/0", "bidmc/1"]
+    with pytest.raises(InputError, match="kept for testing"):
+        split_for_fleet(Dataset("bidmc", sittings[:2]), seed=0)
+
+
+def test_a_tier_sets_the_budget():
+    noises = [Settings(sensitivity=tier).terms(46).noise for tier in ("low", "normal", "high")]
+    assert noises == sorted(set(noises))
+    assert Settings().terms(46).noise == noises[1]
+    assert Settings(edges=2).terms(47).min_cohort == 23
+    assert Settings().terms(460).min_cohort == 128
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ("--epsilon 0", "ε must be"),
+        ("--epsilon nan", "ε must be"),
+        ("--delta 1", "δ must be"),
+        ("--rounds 0", "--rounds"),
+        ("--edges 0", "--edges"),
+        ("--min-cohort 0", "least cohort"),
+        ("--sampling-rate 2", "sampling rate"),
+        ("--privacy-unit person --sampling-rate 0.5", "protect a person"),
+        ("--edges 2 --min-cohort 20", "can't make cohorts"),
+        ("--sensitivity high --epsilon 2", "high tier allows"),
+    ],
+)
+def test_bad_flags_are_refused_before_any_work(tmp_path, capsys, flags, words):
+    out = tmp_path / "run"
+    assert main(["simulate", "--dataset", "synthetic", "--out", str(out), *flags.split()]) == 2
+    assert words in capsys.readouterr().err
+    assert not out.exists()
+
+
+def test_another_commands_model_is_never_overwritten(tmp_path):
+    (tmp_path / "model.onnx").write_text("pretrained")
+    with pytest.raises(InputError, match="another --out"):
+        simulate(Dataset("own", []), Settings(), tmp_path)

@@ -1,0 +1,48 @@
+import math
+
+import pytest
+from scipy.optimize import brentq
+from scipy.stats import norm
+
+from bioauth import InputError
+from bioauth_edge.policy import TIERS
+from bioauth_models.accounting import epsilon_spent, noise_for
+
+
+def exact_epsilon(noise, rounds, delta):
+    """Full batches compose into one Gaussian mechanism, whose ε is known in closed form."""
+    mu = math.sqrt(rounds) / noise
+
+    def excess(epsilon):
+        tail = math.exp(epsilon + norm.logcdf(-epsilon / mu - mu / 2))
+        return norm.cdf(-epsilon / mu + mu / 2) - tail - delta
+
+    return brentq(excess, 0, 500)
+
+
+@pytest.mark.parametrize("epsilon", [0.05, 0.2, 2, 8])
+def test_the_noise_meets_the_budget_and_wastes_little(epsilon):
+    noise = noise_for(epsilon, 1e-5, rounds=20)
+    assert 0.99 * epsilon <= epsilon_spent([(noise, 1, 20)], 1e-5) <= epsilon
+    assert 0.85 * epsilon <= exact_epsilon(noise, 20, 1e-5) <= epsilon
+
+
+def test_rounds_on_different_terms_compose():
+    mixed = epsilon_spent([(10, 1, 4), (5, 1, 1)], 1e-5)
+    assert mixed == pytest.approx(epsilon_spent([(10, 1, 8)], 1e-5))
+    assert epsilon_spent([(5, 0.1, 1)], 1e-5) < epsilon_spent([(5, 1, 1)], 1e-5) / 4
+    assert epsilon_spent([], 1e-5) == 0
+
+
+@pytest.mark.parametrize("policy", TIERS.values(), ids=TIERS)
+def test_each_tier_admits_full_batches_at_the_largest_k(policy):
+    share = noise_for(policy.epsilon, policy.delta, rounds=20) / math.sqrt(policy.max_cohort)
+    assert epsilon_spent([(share, 1, 20)], policy.delta) <= policy.local_epsilon
+
+
+@pytest.mark.parametrize(
+    ("epsilon", "delta", "rounds"), [(0, 1e-5, 1), (math.nan, 1e-5, 1), (1, 0, 1), (1, 1e-5, 0)]
+)
+def test_a_senseless_schedule_is_refused(epsilon, delta, rounds):
+    with pytest.raises(InputError):
+        noise_for(epsilon, delta, rounds=rounds)
