@@ -1,5 +1,6 @@
 """Refreshing, learning, and moving to a new model. The toy's threshold is 30 degrees."""
 
+from dataclasses import replace
 from itertools import count
 
 import numpy as np
@@ -7,7 +8,7 @@ import pytest
 
 from bioauth import ModelError, NotRecognized, Recording, StoreError
 from bioauth._keys import binding
-from bioauth._keys.templates import MAX_TEMPLATES
+from bioauth._keys.templates import MAX_TEMPLATES, after_match, with_template
 from tests.sdk.toy import NEW_TONES, RATE, STRANGER, WEARER, Device, pulse, samples, toy_model
 
 NEW = toy_model(NEW_TONES)
@@ -146,6 +147,18 @@ def test_a_stranger_cannot_walk_the_templates_over_in_small_steps(device):
                 device.auth.refresh("ada", pulse(degrees, 30))
     assert 35 <= reached <= 24 + 30, "one strict step, and the threshold around it"
     assert matches(device, WEARER)
+
+
+def test_a_learned_template_never_displaces_trusted_ones(device):
+    (trusted,) = device.wearer.templates
+    learned = replace(trusted, trusted=False, embedding_id=NEW.embedding_id)
+    full = replace(device.wearer, templates=(trusted,) * MAX_TEMPLATES)
+    assert with_template(full, learned) == full
+
+    wearer = with_template(device.wearer, learned)
+    for _ in range(5):
+        wearer = after_match(wearer, NEW, under_model=True)
+    assert trusted in wearer.templates
 
 
 def test_a_recalibrated_model_changes_decisions_at_once(device):
