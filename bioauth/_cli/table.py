@@ -25,6 +25,7 @@ COMMANDS = {
     "pretrain": Entry(f"{_LAB}.pretrain:pretrain", "train the network on data you hold", "lab"),
     "calibrate": Entry(f"{_LAB}.calibrate:calibrate", "set a model's threshold", "lab"),
     "export": Entry(f"{_LAB}.export:export", "write a model as one ONNX file", "lab"),
+    "data": Entry(f"{_LAB}.data:data", "list the public data sets, or fetch one", "lab"),
     "experiment": Entry(f"{_LAB}.experiment:experiment", "run a study, with plots", "lab"),
     "simulate": Entry(f"{_LAB}.simulate:simulate", "run a federation in one process", "lab"),
     "audit": Entry(f"{_SDK}.audit:audit", "recheck a federation's log, with no secret", "audit"),

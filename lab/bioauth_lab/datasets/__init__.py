@@ -7,14 +7,17 @@ from bioauth._errors import InputError
 from bioauth._readers.folder import read_people
 from bioauth._signal.recording import Recording
 from bioauth._synthetic import SyntheticPerson
-from bioauth_lab.datasets import archives, bidmc, tbme
+from bioauth_lab.datasets import archives, bidmc, sigd, tbme
 from bioauth_lab.datasets.dataset import Dataset, Sitting
+from bioauth_lab.datasets.locate import fetched
+from bioauth_lab.datasets.sources import SOURCES
 
 __all__ = ["DATASETS", "Dataset", "Sitting", "load_dataset"]
 
 _PUBLISHED: dict[str, Callable[[Path], list[Sitting]]] = {
     "bidmc": bidmc.load,
     "tbme": tbme.load,
+    "sigd": sigd.load,
     "aist": archives.load_aist,
     "stress-predict": archives.load_stress_predict,
     "e4-stress-exercise": archives.load_e4_stress_exercise,
@@ -30,16 +33,27 @@ _SYNTHETIC_RATE = 64.0
 def load_dataset(
     name: str, data: Path | None, *, rate: float | None = None, channel: str | None = None
 ) -> Dataset:
-    """Load a set from `data`. `rate` and `channel` are for a folder whose files don't say."""
+    """Load a set from `data`, or else from where 'bioauth data fetch' put it.
+
+    `rate` and `channel` are for a folder whose files don't say.
+    """
     if name not in DATASETS:
         raise InputError(f"There is no data set {name!r}. Choose from: {', '.join(DATASETS)}.")
     if name == "synthetic":
         return Dataset(name, _synthetic())
+    data = data or fetched(name)
     if data is None:
-        raise InputError(f"Say where the {name} recordings are with --data DIR.")
+        raise InputError(f"Say where the {name} recordings are with --data DIR.{_hint(name)}")
     if name == "folder":
         return Dataset(name, _folder(data, rate, channel))
     return Dataset(name, _PUBLISHED[name](data))
+
+
+def _hint(name: str) -> str:
+    if name not in SOURCES:
+        return ""
+    does = "downloads them" if SOURCES[name].fetchable else "says where to get them"
+    return f" 'bioauth data fetch {name}' {does}."
 
 
 def _folder(data: Path, rate: float | None, channel: str | None) -> list[Sitting]:

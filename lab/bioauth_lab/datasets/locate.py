@@ -11,10 +11,21 @@ from bioauth._errors import InputError
 from bioauth._progress import note
 
 MAX_UNPACKED_BYTES = 4 * 2**30
+FETCHED_MARKER = "fetched.json"
 
 
 def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "bioauth"
+
+
+def fetch_folder(name: str) -> Path:
+    return cache_folder() / "datasets" / name
+
+
+def fetched(name: str) -> Path | None:
+    """The set's folder in the cache, once a fetch has finished. Half a set would skew figures."""
+    folder = fetch_folder(name)
+    return folder if (folder / FETCHED_MARKER).is_file() else None
 
 
 def locate(data: Path, stem: str) -> Path:
