@@ -102,7 +102,7 @@ def _to_json(hint: Any, value: Any) -> Any:
         return _to_json(get_args(hint)[0], value)
     if origin is tuple:
         return [_to_json(get_args(hint)[0], item) for item in value]
-    if dataclasses.is_dataclass(hint):
+    if isinstance(hint, type) and dataclasses.is_dataclass(hint):
         return {
             name: _to_json(field_hint, getattr(value, name))
             for name, field_hint, default in _fields(hint)
@@ -128,7 +128,7 @@ def _from_json(hint: Any, value: Any) -> Any:
     return bytes.fromhex(value) if hint is bytes else _scalar(hint, value)
 
 
-def _scalar(hint: type, value: Any) -> Any:
+def _scalar(hint: Any, value: Any) -> Any:
     in_range = type(value) is hint and (
         (hint is int and 0 <= value <= _MAX_INTEGER)
         or (hint is float and math.isfinite(value))
