@@ -1,6 +1,6 @@
 """Synthetic people, for demos, tests and pretraining. Figures from them say little of real ones."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -38,6 +38,27 @@ class SyntheticPerson:
             heights=(1.0, *random.uniform([0.15, 0.05, 0.0], [0.9, 0.55, 0.2])),
             runoff_seconds=random.uniform(0.25, 0.7),
             runoff_share=random.uniform(0.2, 0.8),
+        )
+
+    def later(self, occasion: int, drift: float) -> "SyntheticPerson":
+        """The same arteries in another state. `drift` is the relative change in vascular tone.
+
+        The timing of the waves, which follows from the body's build, moves least.
+        """
+        random = np.random.default_rng([0xD81F7, self.number, occasion])
+
+        def moved(values: tuple[float, ...], share: float) -> tuple[float, ...]:
+            return tuple(np.array(values) * random.lognormal(0, share * drift, len(values)))
+
+        seconds, share = moved((self.runoff_seconds, self.runoff_share), 1.0)
+        return replace(
+            self,
+            heart_rate=self.heart_rate * random.lognormal(0, 0.35 * drift),
+            delays=moved(self.delays, 0.1),
+            widths=moved(self.widths, 0.2),
+            heights=moved(self.heights, 1.0),
+            runoff_seconds=seconds,
+            runoff_share=min(share, 0.95),
         )
 
     def samples(

@@ -15,7 +15,7 @@ from bioauth_lab.pretraining import run
 from bioauth_models.checkpoint import CHECKPOINT_NAME, Checkpoint
 from bioauth_models.export import MODEL_NAME, write_model
 
-_STEPS_FROM_SCRATCH = 5000
+_STEPS_FROM_SCRATCH = 8000
 _STEPS_FROM_A_START = 400
 
 
@@ -40,8 +40,8 @@ def pretrain(parser: ArgumentParser) -> Runner:
     parser.add_argument(
         "--holdout",
         type=float,
-        default=0.25,
-        help="the share of people kept out of training to set the threshold (default: 0.25)",
+        default=0.3,
+        help="the share of people kept out of training to set the threshold (default: 0.3)",
     )
     parser.add_argument(
         "--steps",

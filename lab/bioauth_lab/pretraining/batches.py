@@ -1,4 +1,8 @@
-"""Batches of virtual people, each seen twice through the real front end."""
+"""Batches of virtual people, each seen twice through the real front end.
+
+A virtual person is a real or synthetic one with other wave reflections and another heart rate.
+People come in groups that share a sensor, so that the sensor can't tell them apart.
+"""
 
 from collections import deque
 from collections.abc import Sequence
@@ -12,88 +16,77 @@ from bioauth_lab.pretraining import augment
 from bioauth_lab.pretraining.pool import RATE, Wearer
 from bioauth_models.beats import kept_beats
 
+GROUP_SIZE = 16
+_GROUPS_A_BATCH = 4
+_GROUPS_REMEMBERED = 1000
+_BEATS_REMEMBERED = 8
+_BEATS_A_VIEW = 3
+
+# How much virtual people differ from each other, and one person from moment to moment.
+_PERSON_ECHO, _MOMENT_ECHO = 0.12, 0.02
+_PERSON_SPEED, _MOMENT_SPEED = 0.1, 0.015
+_NOISE = 0.25
+_NEAR_SECONDS = 400.0
+_FAR_SHARE = 0.15
+
 
 @dataclass(frozen=True)
 class Source:
-    """The people of one data set."""
+    """The people of one data set. Each source is drawn equally often."""
 
     wearers: list[Wearer]
-    weight: float = 1.0
     high_passed: bool = False
     """Whether its sensor filtered away the slow part of the pulse."""
 
 
-@dataclass(frozen=True)
-class Variety:
-    groups: int = 4
-    people: int = 16
-    beats: int = 4
-    stretch: float = 0.1
-    echo: float = 0.12
-    moment_stretch: float = 0.015
-    moment_echo: float = 0.02
-    noise: float = 0.25
-    near_seconds: float = 400.0
-    far_share: float = 0.15
-    sensors: float = 1.0
-    twins: int = 1
-
-
 class Batches:
-    """Draws groups of people who share a sensor, so that the sensor can't tell them apart."""
-
     def __init__(self, sources: Sequence[Source], random: Generator) -> None:
         self._sources = sources
         self._random = random
-        self._recent: deque[Floats] = deque(maxlen=1000)
+        self._groups: deque[Floats] = deque(maxlen=_GROUPS_REMEMBERED)
 
-    def draw(self) -> Floats:
-        """Beats as (people, two views, beats, channel, samples).
+    def draw(self) -> list[Floats]:
+        """Groups of beats, each as (people, two views, beats, channel, samples).
 
-        The front end costs as much as the network, so one group is new and the rest are reused.
+        The front end costs as much as the network, so each draw makes one group and reuses some.
         """
         random = self._random
-        group = None
-        while not group:
-            source = self._sources[random.integers(len(self._sources))]
-            group = _group(source, Variety(beats=8), random)
-        self._recent.append(np.array(group))
-        chosen = random.permutation(len(self._recent))[:4]
-        beats = np.concatenate([self._recent[at] for at in chosen])
-        return beats[:, :, random.permutation(8)[:3]]
+        group: list[list[Floats]] = []
+        while len(group) < 2:
+            group = _group(self._sources[random.integers(len(self._sources))], random)
+        self._groups.append(np.array(group))
+        chosen = random.permutation(len(self._groups))[:_GROUPS_A_BATCH]
+        beats = random.permutation(_BEATS_REMEMBERED)[:_BEATS_A_VIEW]
+        return [self._groups[at][:, :, beats] for at in chosen]
 
 
-def _group(source: Source, variety: Variety, random: Generator) -> list[list[Floats]]:
-    count = variety.people
-    chosen = np.resize(random.permutation(len(source.wearers))[: count // variety.twins], count)
+def _group(source: Source, random: Generator) -> list[list[Floats]]:
+    chosen = np.resize(random.permutation(len(source.wearers)), GROUP_SIZE)
     wearers = [source.wearers[at] for at in chosen]
-    clips = np.concatenate([each.clips[_two_moments(each, variety, random)] for each in wearers])
+    clips = np.concatenate([each.clips[_two_moments(each, random)] for each in wearers])
 
-    bodies = augment.reflections(random, count, variety.echo).repeat(2, axis=0)
-    moments = augment.reflections(random, 2 * count, variety.moment_echo)
+    bodies = augment.reflections(random, GROUP_SIZE, _PERSON_ECHO).repeat(2, axis=0)
+    moments = augment.reflections(random, len(clips), _MOMENT_ECHO)
     sensor = augment.sensor(random, undo_high_pass=0.6 if source.high_passed else 0.1)
-    if random.random() > variety.sensors:
-        sensor = sensor * 0 + 1
-    signals = augment.filtered(clips, sensor * bodies * moments, random, noise=variety.noise)
+    signals = augment.filtered(clips, sensor * bodies * moments, random, noise=_NOISE)
     # Misstating the rate makes a heart faster or slower.
-    speeds = random.normal(0, variety.stretch, count).repeat(2)
-    rates = RATE * np.exp(speeds + random.normal(0, variety.moment_stretch, 2 * count))
+    speeds = random.normal(0, _PERSON_SPEED, GROUP_SIZE).repeat(2)
+    rates = RATE * np.exp(speeds + random.normal(0, _MOMENT_SPEED, len(clips)))
 
-    people = []
-    for person in range(count):
-        views = [kept_beats(signals[at], rates[at])[0] for at in (2 * person, 2 * person + 1)]
-        if min(map(len, views)) >= 2:
-            picks = [np.resize(random.permutation(len(view)), variety.beats) for view in views]
-            people.append([view[pick] for view, pick in zip(views, picks, strict=True)])
-    return people
+    views = [kept_beats(signal, rate)[0] for signal, rate in zip(signals, rates, strict=True)]
+    return [
+        [view[np.resize(random.permutation(len(view)), _BEATS_REMEMBERED)] for view in pair]
+        for pair in zip(views[::2], views[1::2], strict=True)
+        if min(map(len, pair)) >= 2
+    ]
 
 
-def _two_moments(wearer: Wearer, variety: Variety, random: Generator) -> Ints:
+def _two_moments(wearer: Wearer, random: Generator) -> Ints:
     """Two clips that don't overlap: mostly minutes apart, sometimes from any time or day."""
     first = random.integers(len(wearer.clips))
     apart = np.abs(wearer.seconds - wearer.seconds[first])
     same_sitting = wearer.sittings == wearer.sittings[first]
-    distinct = ~same_sitting | (apart >= 10)
-    near = distinct & same_sitting & (apart <= variety.near_seconds)
-    allowed = near if near.any() and random.random() > variety.far_share else distinct
+    distinct = ~same_sitting | (apart >= wearer.clips.shape[1] / RATE)
+    near = distinct & same_sitting & (apart <= _NEAR_SECONDS)
+    allowed = near if near.any() and random.random() > _FAR_SHARE else distinct
     return np.array([first, random.choice(np.flatnonzero(allowed)) if allowed.any() else first])

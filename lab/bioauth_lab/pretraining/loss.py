@@ -1,24 +1,33 @@
-"""The loss: each view of a person must pick out their other view."""
+"""The loss: a person's two views must be closer than strangers are."""
+
+import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+_SCALE = 12.0
+_MARGIN = 0.1
 
-def matching_loss(
-    embeddings: Tensor, *, scale: float = 12, margin: float = 0.1, pairs: float = 0.5
-) -> Tensor:
-    """`embeddings` is (people, two views, beats, size)."""
+
+def matching_loss(embeddings: Tensor, group_sizes: Sequence[int]) -> Tensor:
+    """`embeddings` is (people, two views, beats, size), with each group's people in a row."""
     views = functional.normalize(embeddings.mean(dim=2), dim=-1)
-    people = len(views)
     flat = views.transpose(0, 1).flatten(end_dim=1)
     cosines = flat @ flat.T
-    own = torch.eye(2 * people, dtype=torch.bool)
-    partner = own.roll(people, dims=1)
-    genuine = cosines[partner]
-    impostor = (scale * cosines).masked_fill(own | partner, -torch.inf).logsumexp(dim=1)
-    # Against the whole batch's impostors too, since one threshold has to suit everyone.
-    pooled = impostor.logsumexp(dim=0) - torch.tensor(2.0 * people).log()
-    each = functional.softplus(impostor - scale * (genuine - margin)).mean()
-    together = functional.softplus(pooled - scale * (genuine - margin)).mean()
-    return (1 - pairs) * each + pairs * together
+    own = torch.eye(len(flat), dtype=torch.bool)
+    partner = own.roll(len(views), dims=1)
+
+    genuine = _SCALE * (cosines[partner] - _MARGIN)
+    strangers = (_SCALE * cosines).masked_fill(own | partner, -torch.inf).logsumexp(dim=1)
+    # Against the whole batch's strangers too, since one threshold has to suit everyone.
+    everyones = strangers.logsumexp(dim=0) - math.log(len(flat))
+    matching = functional.softplus(strangers - genuine) + functional.softplus(everyones - genuine)
+    return matching.mean() / 2 + _crowding(views, group_sizes)
+
+
+def _crowding(views: Tensor, group_sizes: Sequence[int]) -> Tensor:
+    """High when a sensor's people share a corner of the space, which would raise its scores."""
+    centres = torch.stack([group.mean(dim=(0, 1)) for group in views.split(list(group_sizes))])
+    return centres.square().sum(dim=1).square().mean()

@@ -20,7 +20,7 @@ _LEAST_QUALITY = 0.6
 _PERIOD_SECONDS = (0.5, 1.2)
 # Far from the numbers of the synthetic data set, whose people must stay unseen.
 _FIRST_SYNTHETIC = 1_000_000
-_SYNTHETIC_SECONDS = 15
+_SYNTHETIC_DRIFT = 0.1
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,10 @@ def wearer_from(recordings: Sequence[Recording]) -> Wearer | None:
 
 def synthetic_wearer(number: int) -> Wearer | None:
     person = SyntheticPerson.numbered(_FIRST_SYNTHETIC + number)
-    sittings = [person.samples(_SYNTHETIC_SECONDS, rate=RATE, sitting=each) for each in range(2)]
+    sittings = [
+        person.later(each, _SYNTHETIC_DRIFT).samples(CLIP_SAMPLES / RATE, rate=RATE, sitting=each)
+        for each in range(3)
+    ]
     return wearer_from([Recording(samples, rate=RATE) for samples in sittings])
 
 

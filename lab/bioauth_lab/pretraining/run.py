@@ -1,5 +1,6 @@
 """From data sets to a checkpoint with a threshold and a manifest."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -11,9 +12,9 @@ from bioauth._errors import InputError
 from bioauth._model import Model
 from bioauth._progress import note, track
 from bioauth._scoring.calibration import calibrate
-from bioauth._scoring.trials import score_trials, subjects_from
+from bioauth._scoring.trials import Subject, score_trials, subjects_from
 from bioauth_lab.datasets import Dataset
-from bioauth_lab.pretraining.batches import Source
+from bioauth_lab.pretraining.batches import GROUP_SIZE, Source
 from bioauth_lab.pretraining.pool import synthetic_wearer, wearer_from
 from bioauth_lab.pretraining.trainer import train
 from bioauth_models.checkpoint import Checkpoint
@@ -23,12 +24,12 @@ from bioauth_models.network import PulseNetwork
 PUBLIC_TRAINING_SETS = ("bidmc", "stress-predict", "e4-stress-exercise", "ppg-bp")
 FALSE_ACCEPT_RATE = 0.01
 _UNFINISHED_NAME = "unfinished.safetensors"
-_HIGH_PASSED = {"stress-predict", "e4-stress-exercise"}
+_EMPATICA_SETS = {"stress-predict", "e4-stress-exercise"}
 # Their recordings are too short to enrol on, so holding them out would only waste them.
 _NEVER_HELD_OUT = {"ppg-bp"}
 _SYNTHETIC_PEOPLE = 1000
 _UNCALIBRATED_THRESHOLD = 0.95
-_LEARNING_RATE = 5e-3
+_LEARNING_RATE = 8e-3
 _ADAPTING_LEARNING_RATE = 5e-4
 
 
@@ -105,11 +106,11 @@ def _source(dataset: Dataset) -> Source:
         )
     if unusable := [name for name, wearer in found.items() if wearer is None]:
         note(f"Too little clear pulse to train on: {', '.join(map(repr, unusable))}")
-    return Source(wearers, high_passed=dataset.name in _HIGH_PASSED)
+    return Source(wearers, high_passed=dataset.name in _EMPATICA_SETS)
 
 
 def _synthetic_source(steps: int) -> Source:
-    numbers = track(range(min(_SYNTHETIC_PEOPLE, 16 * steps)), "Making synthetic people")
+    numbers = track(range(min(_SYNTHETIC_PEOPLE, GROUP_SIZE * steps)), "Making synthetic people")
     return Source([wearer for number in numbers if (wearer := synthetic_wearer(number))])
 
 
@@ -132,9 +133,13 @@ def _resumed(path: Path, manifest: dict[str, Any]) -> tuple[PulseNetwork, int] |
 
 
 def _calibrated(checkpoint: Checkpoint, held_out: Sequence[Dataset]) -> Checkpoint:
-    """With the strictest of the thresholds that the held-out people of each set call for."""
+    """With the strictest of the thresholds that the held-out people on each sensor call for."""
     model = Model(to_onnx(checkpoint))
-    trials = [score_trials(model, subjects_from(dataset.recordings())) for dataset in held_out]
+    by_sensor: defaultdict[str, list[Subject]] = defaultdict(list)
+    for dataset in held_out:
+        sensor = "empatica" if dataset.name in _EMPATICA_SETS else dataset.name
+        by_sensor[sensor] += subjects_from(dataset.recordings())
+    trials = [score_trials(model, subjects) for subjects in by_sensor.values()]
     results = [calibrate(each, FALSE_ACCEPT_RATE) for each in trials if len(each.impostor)]
     if not results:
         note(

@@ -35,9 +35,10 @@ def train(
         decay = (1 + math.cos(math.pi * step / steps.stop)) / 2
         optimiser.param_groups[0]["lr"] = learning_rate * warm_up * decay
 
-        beats = torch.from_numpy(batches.draw())
+        groups = batches.draw()
+        beats = torch.from_numpy(np.concatenate(groups))
         embeddings = network(beats.flatten(end_dim=2)).unflatten(0, beats.shape[:3])
-        loss = matching_loss(embeddings)
+        loss = matching_loss(embeddings, [len(group) for group in groups])
         optimiser.zero_grad()
         torch.autograd.backward(loss)
         torch.nn.utils.clip_grad_norm_(network.parameters(), _GRADIENT_BOUND)

@@ -26,7 +26,6 @@ _LONGEST_BEAT_SECONDS = 1.6
 # A rise this much gentler than a neighbour's is a dicrotic wave, not a beat.
 _LEAST_RISE_SHARE = 0.5
 _NEIGHBOURHOOD_SECONDS = 0.6
-_CURVATURE_VOTE = 0.5
 # Beats are compared over their first part, which an irregular rhythm leaves alone.
 _COMPARED_SAMPLES = (1, 33)
 _LEAST_LIKENESS = 0.8
@@ -61,7 +60,7 @@ def add_front_end(graph: Graph) -> FrontEnd:
     signal = _resample(samples.standardised(), rate)
     signal = signal - _smooth(signal, _BASELINE_SECONDS)
     slope = _smooth(_derivative(signal), _SLOPE_SMOOTHING_SECONDS)
-    polarity = _polarity(slope)
+    polarity = _polarity(signal, slope)
     signal, slope = signal * polarity, slope * polarity
 
     rises = _steepest_rises(slope)
@@ -121,12 +120,12 @@ def _running_maximum(signal: Value, seconds: float) -> Value:
     return batch.op("MaxPool", kernel_shape=[2 * reach + 1], pads=[reach, reach]).reshape(-1)
 
 
-def _polarity(slope: Value) -> Value:
-    """An upright pulse rises faster than it falls, and is sharpest at its foot.
+def _polarity(signal: Value, slope: Value) -> Value:
+    """An upright pulse has narrow peaks, rises faster than it falls, and is sharpest at its foot.
 
-    The second cue decides for sensors whose own filters make the rise and the fall alike.
+    A sensor's own filters can erase any one of these cues, so all three vote.
     """
-    vote = _skew(slope) + _skew(_derivative(slope)) * _CURVATURE_VOTE
+    vote = _skew(signal) + _skew(slope) + _skew(_derivative(slope))
     return slope.graph.op("Where", vote >= 0.0, 1.0, -1.0)
 
 

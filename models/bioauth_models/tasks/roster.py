@@ -20,7 +20,7 @@ from bioauth_models.tasks.parts import (
 )
 
 HEAD = "roster.weight"
-_LEARNING_RATE = 4.0
+_LEARNING_RATE = 2.0
 _MOMENTUM = 0.8
 
 

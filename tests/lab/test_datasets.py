@@ -1,0 +1,115 @@
+import io
+import shutil
+import tarfile
+
+import h5py
+import numpy as np
+import pytest
+
+from bioauth import InputError
+from bioauth._synthetic import SyntheticPerson
+from bioauth_lab.datasets import load_dataset
+
+
+def samples_of(sitting):
+    (stretch,) = sitting.recording.stretches()
+    return stretch.samples
+
+
+def test_bidmc_has_46_people_of_whom_16_are_for_testing(shared):
+    bidmc = load_dataset("bidmc", shared / "data" / "bidmc")
+    assert (len(bidmc.sittings), len(bidmc.people), len(bidmc.test_people)) == (53, 46, 16)
+    assert len(bidmc.training().people) == 30
+    assert len({sitting.person for sitting in bidmc.sittings[5:9]}) == 1
+    first = bidmc.sittings[0]
+    assert (first.person, first.sex, first.age) == ("bidmc/s01182", "M", 88)
+
+
+def test_bidmc_reads_the_same_from_csv(shared, tmp_path):
+    folder = shared / "data" / "bidmc"
+    (from_csv,) = load_dataset("bidmc", folder / "bidmc_csv").sittings
+    from_wfdb = load_dataset("bidmc", folder).sittings[0]
+    assert (from_csv.person, from_csv.sex, from_csv.age) == (from_wfdb.person, "M", 88)
+    assert from_csv.is_test
+    np.testing.assert_allclose(samples_of(from_csv), samples_of(from_wfdb), atol=1e-4)
+
+    shutil.copy(folder / "bidmc_csv" / "bidmc_01_Signals.csv", tmp_path)
+    with pytest.raises(InputError, match="name the patient"):
+        load_dataset("bidmc", tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("name", "people", "sittings", "rate", "for_testing"),
+    [
+        ("aist", 11, 88, 31.25, 11),
+        ("stress-predict", 35, 35, 64, 0),
+        ("e4-stress-exercise", 18, 55, 64, 0),
+        ("ppg-bp", 219, 655, 1000, 0),
+    ],
+)
+def test_the_archives_load(shared, name, people, sittings, rate, for_testing):
+    dataset = load_dataset(name, shared / "data")
+    assert (len(dataset.people), len(dataset.sittings)) == (people, sittings)
+    assert len(dataset.test_people) == for_testing
+    assert {sitting.recording.rate for sitting in dataset.sittings} == {rate}
+
+
+def test_aists_overlapping_rows_join_into_one_signal(tmp_path):
+    signal = SyntheticPerson.numbered(0).samples(40, rate=31.25)
+    rows = [[*signal[start : start + 250], 120, 80, 60] for start in range(0, 620, 62)]
+    path = tmp_path / "A1/week2/session1/date/processed.csv"
+    path.parent.mkdir(parents=True)
+    np.savetxt(path, rows, delimiter=",")
+    (sitting,) = load_dataset("aist", tmp_path).sittings
+    assert (sitting.person, sitting.name, sitting.day) == ("aist/A1", "week2/session1", "week2")
+    np.testing.assert_allclose(samples_of(sitting), signal[156 : 156 + 9 * 62])
+
+
+def test_tbme_reads_the_same_from_matlab_and_csv(tmp_path):
+    signal = SyntheticPerson.numbered(0).samples(20, rate=300)
+    for folder in ("mat/data", "csv"):
+        (tmp_path / folder).mkdir(parents=True)
+    with h5py.File(tmp_path / "mat/data/0009_8min.mat", "w", userblock_size=512) as file:
+        file["signal/pleth/y"] = signal[None]
+        file["param/samplingrate/pleth"] = [[300.0]]
+    columns = np.column_stack([signal * 0, signal, -signal])
+    header = '"co2_y","pleth_y","ecg_y"'
+    np.savetxt(
+        tmp_path / "csv/0009_8min_signal.csv", columns, "%f", ",", header=header, comments=""
+    )
+    (tmp_path / "csv/0009_8min_param.csv").write_text(
+        '"case_id","samplingrate_pleth"\n"0009",300\n'
+    )
+
+    for folder in ("mat", "csv"):
+        (sitting,) = load_dataset("tbme", tmp_path / folder).sittings
+        assert (sitting.person, sitting.is_test, sitting.recording.rate) == ("tbme/0009", True, 300)
+        np.testing.assert_allclose(samples_of(sitting), signal, atol=1e-6)
+
+    (tmp_path / "mat/data/0009_8min.mat").write_bytes(b"MATLAB 5.0")
+    (tmp_path / "csv/0009_8min_param.csv").unlink()
+    for folder in ("mat", "csv"):
+        with pytest.raises(InputError, match="0009_8min"):
+            load_dataset("tbme", tmp_path / folder)
+
+
+def test_a_wrong_folder_or_a_bad_archive_is_named(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    with pytest.raises(InputError, match="isn't the ppg-bp data set"):
+        load_dataset("ppg-bp", tmp_path)
+
+    with tarfile.open(tmp_path / "ppg_bp.tar.xz", "w:xz") as archive:
+        archive.addfile(tarfile.TarInfo("../../outside"), io.BytesIO())
+    with pytest.raises(InputError, match="Can't unpack"):
+        load_dataset("ppg-bp", tmp_path)
+    assert not list(tmp_path.rglob("outside"))
+
+
+def test_synthetic_people_are_seeded_and_split_by_person():
+    dataset = load_dataset("synthetic", None)
+    again = load_dataset("synthetic", None)
+    assert np.array_equal(samples_of(dataset.sittings[3]), samples_of(again.sittings[3]))
+
+    rest, held_out = dataset.split(0.25, seed=1)
+    assert (len(rest.people), len(held_out.people)) == (18, 6)
+    assert sorted(rest.people + held_out.people) == dataset.people
