@@ -1,0 +1,1 @@
+"""The protocol over HTTP, as devices, edge servers and operator commands speak it."""
