@@ -1,6 +1,7 @@
 """The entry point. Exits 0 for yes, 1 for no, 2 for bad input."""
 
 import json
+import os
 import sys
 from argparse import ArgumentParser, RawDescriptionHelpFormatter
 from collections.abc import Sequence
@@ -12,6 +13,7 @@ from bioauth._errors import BioAuthError, MissingExtra
 
 _BAD_INPUT = 2
 _INTERRUPTED = 130
+_BROKEN_PIPE = 141
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -21,6 +23,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _run(name, words[1:])
     except BioAuthError as error:
         return _refuse(error.code, str(error), as_json="--json" in words)
+    except BrokenPipeError:
+        # The reader, such as `head`, has seen enough. Keep the flush at exit quiet too.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _BROKEN_PIPE
     except OSError as error:
         message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
         return _refuse("os_error", message, as_json="--json" in words)
@@ -32,7 +38,7 @@ def _choose(words: list[str]) -> str:
     """Handle what isn't a command: help, the version, or a mistake."""
     from importlib.metadata import version
 
-    listing = "\n".join(f"  {name:<11}{entry.summary}" for name, entry in COMMANDS.items())
+    listing = "\n".join(f"  {name:<12}{entry.summary}" for name, entry in COMMANDS.items())
     parser = ArgumentParser(
         prog="bioauth",
         description="Recognise a wearer by their pulse, and train across a fleet in private.",
@@ -53,6 +59,7 @@ def _run(name: str, words: list[str]) -> int:
     arguments = parser.parse_args(words)
     outcome = run(arguments)
     print(json.dumps(outcome.data, indent=2, allow_nan=False) if arguments.json else outcome.text)
+    sys.stdout.flush()
     return 0 if outcome.ok else 1
 
 
