@@ -1,0 +1,1 @@
+"""What both servers need to speak HTTP. Nothing here imports torch."""

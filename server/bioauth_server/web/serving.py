@@ -1,0 +1,160 @@
+"""Running an app until SIGTERM or Ctrl-C, with its background work beside it."""
+
+import ipaddress
+import logging
+import signal
+import socket
+import ssl
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import uvicorn
+from fastapi import FastAPI
+from filelock import FileLock, Timeout
+
+from bioauth._errors import BioAuthError, InputError
+from bioauth_server.web.config import ConfigError, Http
+from bioauth_server.web.connection import impatient_protocol
+from bioauth_server.web.logs import log_crash, log_event, start_logging
+
+_SHUTDOWN_SECONDS = 20
+
+
+def is_loopback(host: str) -> bool:
+    """Names aren't looked up: what one resolves to can change."""
+    try:
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
+
+
+def check_exposure(http: Http) -> None:
+    if bool(http.tls_certificate) != bool(http.tls_key):
+        raise ConfigError("TLS needs both http.tls_certificate and http.tls_key.")
+    if not (is_loopback(http.host) or http.tls_key or http.behind_proxy):
+        raise ConfigError(
+            f"Serving on {http.host!r} would put tokens on the network in the clear. Set "
+            "http.tls_certificate and http.tls_key, or http.behind_proxy if a proxy provides TLS.",
+            code="needs_tls",
+        )
+
+
+def url_of(http: Http, port: int | None = None) -> str:
+    host = f"[{http.host}]" if ":" in http.host else http.host
+    return f"{'https' if http.tls_key else 'http'}://{host}:{port or http.port}"
+
+
+@contextmanager
+def sole_user(folder: Path) -> Iterator[None]:
+    """Holds a server's folder. The system frees it when the process ends, however it ends."""
+    try:
+        lock = FileLock(folder / "server.lock").acquire(timeout=0)
+    except Timeout:
+        raise InputError(f"A server is using {folder}. Stop it first.", code="in_use") from None
+    with lock:
+        yield
+
+
+class Worker:
+    """Calls `step` every `seconds` in a thread. A failure is logged, and the next step comes."""
+
+    def __init__(self, name: str, step: Callable[[], object], seconds: float) -> None:
+        self.failure: str | None = None
+        """The code of the last step's error, if it had one."""
+        self._name, self._step, self._seconds = name, step, seconds
+        self._woken, self._stopping = threading.Event(), False
+
+    def wake(self) -> None:
+        self._woken.set()
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """On leaving, waits for the step in progress."""
+        thread = threading.Thread(target=self._repeat, name=self._name)
+        thread.start()
+        try:
+            yield
+        finally:
+            self._stopping = True
+            self.wake()
+            thread.join()
+
+    def _repeat(self) -> None:
+        while not self._stopping:
+            self._try_step()
+            self._woken.wait(self._seconds)
+            self._woken.clear()
+
+    def _try_step(self) -> None:
+        event = f"{self._name}_failed"
+        try:
+            self._step()
+        except (BioAuthError, OSError) as error:
+            code = error.code if isinstance(error, BioAuthError) else "os_error"
+            if code != self.failure:
+                log_event(event, level=logging.ERROR, error=code, message=str(error))
+            self.failure = code
+        except Exception as error:  # noqa: BLE001 - the thread must outlive a bug
+            if self.failure != "internal_error":
+                log_crash(event, error)
+            self.failure = "internal_error"
+        else:
+            if self.failure:
+                log_event(f"{self._name}_recovered")
+            self.failure = None
+
+
+def serve(app: FastAPI, http: Http, folder: Path, worker: Worker) -> None:
+    """Returns once the requests and the worker's step that were in progress have finished."""
+    check_exposure(http)
+    start_logging()
+    server = uvicorn.Server(_configure(app, http, folder))
+    # uvicorn raises the signal again after its shutdown, which by default would skip ours.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: setattr(server, "should_exit", True))
+    with _listen(http) as listener, worker.running():
+        log_event("listening", url=url_of(http, listener.getsockname()[1]), server=app.title)
+        server.run(sockets=[listener])
+    log_event("stopped")
+
+
+def _configure(app: FastAPI, http: Http, folder: Path) -> uvicorn.Config:
+    config = uvicorn.Config(
+        app,
+        http=impatient_protocol(http.read_seconds),
+        ws="none",
+        loop="asyncio",
+        lifespan="off",
+        log_config=None,
+        log_level="error",
+        access_log=False,
+        server_header=False,
+        proxy_headers=http.behind_proxy,
+        forwarded_allow_ips=http.proxy_addresses,
+        timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
+        ssl_certfile=folder / http.tls_certificate if http.tls_key else None,
+        ssl_keyfile=folder / http.tls_key if http.tls_key else None,
+    )
+    try:
+        config.load()
+    except (OSError, ssl.SSLError) as error:
+        raise ConfigError(
+            f"http.tls_certificate and http.tls_key aren't a matching pair of PEM files: {error}"
+        ) from error
+    return config
+
+
+def _listen(http: Http) -> socket.socket:
+    family = socket.AF_INET6 if ":" in http.host else socket.AF_INET
+    try:
+        listener = socket.create_server((http.host, http.port), family=family, backlog=2048)
+    except OSError as error:
+        raise ConfigError(
+            f"Can't listen on {url_of(http)}: {error.strerror}. Change http.host or http.port.",
+            code="cannot_listen",
+        ) from error
+    # Connections inherit this. Without it, a small response waits 40 ms behind its own headers.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
