@@ -6,7 +6,7 @@ import random
 import re
 import ssl
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 import httpx
@@ -76,6 +76,23 @@ class Client:
 
     def log_page(self, start: int) -> list[bytes]:
         return self.send("GET", f"/v1/log?start={start}", limit=MAX_PAGE_BYTES).splitlines()
+
+    def catch_up(self, length: Callable[[], int], follow: Callable[[list[bytes]], object]) -> None:
+        """Give `follow` pages until `length` stops growing.
+
+        Each starts with the last record already known, since seeing it again exposes a fork.
+        """
+        earlier = None
+        while (known := length()) != earlier:
+            earlier = known
+            page = self.log_page(max(known - 1, 0))
+            if not page:
+                raise Refused(
+                    "cut_short",
+                    f"{self.url} has less of the log than the {known} records seen here. It is "
+                    "catching up, or was restored from a backup. If this lasts, ask its operator.",
+                )
+            follow(page)
 
     def attachment(self, name: bytes) -> bytes:
         """A `Fetch`: its caller checks the hash."""

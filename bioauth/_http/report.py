@@ -29,4 +29,4 @@ class EdgeReport(Signed):
     cohorts: int | None = None
     """Once the edge server has closed that round and delivered all its cohorts: how many."""
     refusals: tuple[RefusalCount, ...] = ()
-    """Totals over the edge server's life, by cause."""
+    """By cause, since the edge server started."""

@@ -1,0 +1,45 @@
+"""Attachments, fetched from the central server once for all of an edge server's devices."""
+
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+from bioauth._protocol.attachments import Attachments, Fetch, fetch_checked
+from bioauth._protocol.errors import Refused
+from bioauth_server.aggregator.server import EdgeServer
+
+_QUEUE_SECONDS = 2.0
+
+
+class AttachmentCache:
+    """It holds only what the log names, so a stranger can neither fill it nor reach past it."""
+
+    def __init__(self, folder: Path, server: EdgeServer, fetch: Fetch) -> None:
+        self._files, self._server, self._fetch = Attachments(folder), server, fetch
+        self._named: set[bytes] = set()
+        self._records_read = 0
+        self._naming, self._fetching = threading.Lock(), threading.Lock()
+
+    def get(self, name: bytes) -> bytes:
+        if not self._is_named(name):
+            raise Refused("missing_attachment", "No record of the log names that attachment.")
+        with suppress(Refused):  # missing or damaged
+            return self._files.get(name)
+        if not self._fetching.acquire(timeout=_QUEUE_SECONDS):
+            raise Refused("busy", "The attachment is still on its way here. Try again shortly.")
+        try:
+            with suppress(Refused):
+                return self._files.get(name)
+            data = fetch_checked(self._fetch, name)
+            self._files.put(data)
+            return data
+        finally:
+            self._fetching.release()
+
+    def _is_named(self, name: bytes) -> bool:
+        with self._naming:
+            length = self._server.head.length
+            if length > self._records_read:
+                self._named |= self._server.attachment_names(self._records_read, length)
+                self._records_read = length
+            return name in self._named

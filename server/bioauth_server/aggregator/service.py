@@ -1,0 +1,42 @@
+"""`bioauth serve edge`: the parts of an edge server, put together."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from fastapi import FastAPI
+
+from bioauth._http.client import Client
+from bioauth_server.aggregator.app import edge_app
+from bioauth_server.aggregator.config import EdgeConfig
+from bioauth_server.aggregator.relay import Relay
+from bioauth_server.aggregator.server import EdgeServer
+from bioauth_server.web.config import load_config
+from bioauth_server.web.metrics import Metrics
+from bioauth_server.web.serving import Worker, check_exposure, serve, sole_user
+
+_CENTRAL_TIMEOUT_SECONDS = 15.0
+
+
+def run(folder: Path) -> None:
+    """Serve until SIGTERM or Ctrl-C."""
+    config = load_config(EdgeConfig, folder)
+    check_exposure(config.http)
+    with sole_user(folder), assembled(folder, config) as (app, worker):
+        serve(app, config.http, folder, worker)
+
+
+@contextmanager
+def assembled(folder: Path, config: EdgeConfig) -> Iterator[tuple[FastAPI, Worker]]:
+    ca_file = folder / config.central_ca_file if config.central_ca_file else None
+    # The worker comes round again, and devices retry, so neither waits here for long.
+    central = Client(
+        config.central_url, ca_file=ca_file, attempts=2, timeout=_CENTRAL_TIMEOUT_SECONDS
+    )
+    with central, closing(EdgeServer(folder, config)) as server:
+        metrics = Metrics()
+        relay = Relay(
+            folder, server, central, release_at=config.release_at, refusals=metrics.refusals
+        )
+        worker = Worker("relay", relay.step, config.poll_seconds)
+        yield edge_app(server, relay, config.http, metrics, lambda: worker.failure), worker
