@@ -1,0 +1,127 @@
+"""Unlearning in a fleet. The ascent moves every weight of the network."""
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from bioauth._arrays import Floats, Tensors, unit
+from bioauth._errors import InputError
+from bioauth._scoring.metrics import ErrorCurve
+from bioauth_models.network import PulseNetwork
+from bioauth_models.strategies import Strategy
+from bioauth_models.tasks.base import LocalData
+from bioauth_models.tasks.fleet import FleetTask
+from bioauth_models.unlearning.base import Examples
+from bioauth_models.unlearning.recovery import distillation_loss
+from bioauth_models.unlearning.stand_ins import synthetic_examples
+
+_RADIUS = 0.005  # as a share of the weights' length
+_LESSONS = 8
+_BATCH = 64
+_FIRST_STRIDE = 0.3  # in radii
+_SCALE = 12.0
+_PLAIN = FleetTask(Strategy())
+
+
+@dataclass(frozen=True)
+class FleetUnlearner:
+    steps: int = 3
+
+    def rows(self, state: Tensors) -> int:
+        return 0
+
+    def without_row(self, state: Tensors, row: int) -> Tensors:
+        raise InputError("A fleet's model has no row for a person. Forget each of their devices.")
+
+    def size(self, state: Tensors) -> int:
+        return sum(state[name].size for name in _weight_names())
+
+    def gradient(self, state: Tensors, ascent: Floats, data: LocalData) -> Floats:
+        """The weights' part of what the device would send in a round."""
+        moved = _moved(state, ascent)
+        recipe = _PLAIN.recipe(moved)
+        ends = np.cumsum([segment.length for segment in recipe.segments])
+        stretches = np.split(_PLAIN.contribute(moved, recipe, data), ends[:-1])
+        by_name = dict(zip((each.tensor for each in recipe.segments), stretches, strict=True))
+        return np.concatenate([by_name[name] for name in _weight_names()])
+
+    def course(
+        self, state: Tensors, ascent: Floats, row: int, examples: Examples | None
+    ) -> "_Course":
+        examples = examples or synthetic_examples()
+        people = np.unique(examples.labels, return_inverse=True)[1]
+        lessons, exam = (
+            Examples(examples.beats[people % 2 == side], people[people % 2 == side] // 2)
+            for side in (0, 1)
+        )
+        return _Course(state, ascent, lessons, exam)
+
+
+@cache
+def _weight_names() -> list[str]:
+    return [name for name, _ in PulseNetwork().named_parameters()]
+
+
+def _radius(state: Tensors) -> float:
+    return _RADIUS * float(np.linalg.norm([np.linalg.norm(state[n]) for n in _weight_names()]))
+
+
+def _moved(state: Tensors, ascent: Floats) -> Tensors:
+    moved, offset, move = dict(state), 0, _radius(state) * ascent
+    for name in _weight_names():
+        tensor = state[name]
+        stretch = move[offset : offset + tensor.size].reshape(tensor.shape)
+        moved[name] = (tensor + stretch).astype(np.float32)
+        offset += tensor.size
+    return moved
+
+
+def _templates(embeddings: Floats, examples: Examples) -> Floats:
+    return unit(np.eye(examples.labels.max() + 1)[examples.labels].T @ embeddings)
+
+
+@dataclass(frozen=True)
+class _Course:
+    published: Tensors
+    ascent: Floats
+    lessons: Examples
+    exam: Examples
+
+    def moved(self, strength: float) -> Tensors:
+        return _moved(self.published, strength * self.ascent)
+
+    def taught(self, student: Tensors) -> Tensors:
+        """A beat's logits are its cosines with each example person's template."""
+        embeddings = PulseNetwork.holding(self.published).embed(self.lessons.beats)
+        templates = torch.tensor(_templates(embeddings, self.lessons), dtype=torch.float32)
+
+        def logits(outputs: Tensor) -> Tensor:
+            return _SCALE * functional.normalize(outputs, dim=1) @ templates.T
+
+        teacher = logits(torch.tensor(embeddings))
+        beats = torch.tensor(self.lessons.beats, dtype=torch.float32)
+        labels = torch.tensor(self.lessons.labels, dtype=torch.int64)
+        network, random = PulseNetwork.holding(student), np.random.default_rng(0)
+        weights = list(network.parameters())
+        for stride in np.linspace(_FIRST_STRIDE, 0, _LESSONS, endpoint=False):
+            batch = torch.tensor(random.permutation(len(beats))[:_BATCH])
+            loss = distillation_loss(logits(network(beats[batch])), teacher[batch], labels[batch])
+            gradients = torch.autograd.grad(loss, weights)
+            length = float(torch.nn.utils.get_total_norm(gradients))
+            rate = float(stride) * _radius(self.published) / max(length, 1e-12)
+            for weight, gradient in zip(weights, gradients, strict=True):
+                weight.data -= rate * gradient
+        return student | network.tensors()
+
+    def quality(self, state: Tensors) -> float:
+        """1 − EER of single beats against templates from earlier beats, as it would be shipped."""
+        network = PulseNetwork.holding(_PLAIN.finish(state))
+        early, late = self.exam.parts()
+        templates = _templates(network.embed(early.beats), early)
+        scores = unit(network.embed(late.beats)) @ templates.T
+        own = late.labels[:, None] == np.arange(len(templates))
+        return 1 - ErrorCurve.of(scores[own], scores[~own]).equal_error_rate()
