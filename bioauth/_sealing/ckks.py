@@ -43,6 +43,12 @@ def generate_keys() -> tuple[bytes, bytes]:
 
 def seal(values: Ints, public_key: bytes) -> Sealed:
     """Commit to `values`, and encrypt them together with the commitment's blinding."""
+    encrypted, blinding = encrypt(values, public_key)
+    return Sealed(commit(values, blinding), encrypted)
+
+
+def encrypt(values: Ints, public_key: bytes) -> tuple[bytes, int]:
+    """The ciphertext of `values` and a fresh blinding, and that blinding."""
     if values.min() < -LIMIT or values.max() > LIMIT:
         raise InputError(f"Only integers within ±{LIMIT} can be sealed. Quantise them first.")
     context = _public_context(public_key)
@@ -51,7 +57,7 @@ def seal(values: Ints, public_key: bytes) -> Sealed:
     padded[: len(values) + BLINDING_LIMBS] = np.concatenate([values, limbs])
     slots = (padded[0::2] + padded[1::2] * _SHIFT).reshape(-1, DEGREE // 2)
     chunks = [_coefficients(tenseal.ckks_vector(context, row.tolist(), _SCALE)) for row in slots]
-    return Sealed(commit(values, _blinding(limbs)), ciphertext.to_bytes(np.stack(chunks)))
+    return ciphertext.to_bytes(np.stack(chunks)), _blinding(limbs)
 
 
 def unseal(data: bytes, length: int, secret_key: bytes) -> tuple[Ints, int]:

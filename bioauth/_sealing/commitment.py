@@ -21,7 +21,8 @@ from bioauth._protocol.errors import Refused
 COMMITMENT_BYTES = 33
 ORDER = 0xFFFFFFFFFFFFFFFFFFFFFFFFFFFFFFFEBAAEDCE6AF48A03BBFD25E8CD0364141
 _INFINITY = bytes(COMMITMENT_BYTES)
-_BASE = 256
+_BASE = 64
+_LEAST_BUCKET = 16
 
 Point = PublicKey | None
 
@@ -31,16 +32,16 @@ _generators_lock = threading.Lock()
 
 def commit(values: Ints, blinding: int) -> bytes:
     generators = _first_generators(len(values) + 1)
-    terms = [_times(generators[0], blinding)]
-    rest, weight = values.astype(np.int64), 1
-    # Adding points is far cheaper than multiplying them, so equal digits share one multiplication.
+    points, rest = generators[1:], values.astype(np.int64)
+    # Adding points is far cheaper than multiplying them, so equal values share one point, and
+    # then equal digits share one multiplication.
+    if len(np.unique(rest)) < len(rest) // _LEAST_BUCKET:
+        rest, points = _buckets(rest, points)
+    terms, weight = [_times(generators[0], blinding)], 1
     while rest.any():
         digits = (rest + _BASE // 2) % _BASE - _BASE // 2
-        order = np.argsort(digits.astype(np.int8), kind="stable")
-        distinct, starts = np.unique(digits[order], return_index=True)
-        for digit, bucket in zip(distinct.tolist(), np.split(order + 1, starts[1:]), strict=True):
-            if digit:
-                terms.append(_times(_sum(generators[bucket].tolist()), digit * weight))
+        for digit, point in zip(*_buckets(digits, points), strict=True):
+            terms.append(_times(point, int(digit) * weight))
         rest, weight = (rest - digits) // _BASE, weight * _BASE
     return _encode(_sum(terms))
 
@@ -69,6 +70,18 @@ def _generator(index: int) -> PublicKey:
         with suppress(ValueError):  # half of all x are off the curve
             return PublicKey(b"\x02" + hashlib.sha256(seed).digest())
     raise AssertionError("unreachable")
+
+
+def _buckets(values: Ints, points: NDArray[Any]) -> tuple[Ints, NDArray[Any]]:
+    """Each distinct value but zero, and the sum of the points that have it."""
+    offsets = values - values.min()
+    order = np.argsort(offsets.astype(np.min_scalar_type(offsets.max())), kind="stable")
+    order = order[values[order] != 0]
+    distinct, starts = np.unique(values[order], return_index=True)
+    # Gathered a bucket at a time, so that the points are still in the processor's cache.
+    edges = itertools.pairwise([*starts.tolist(), len(order)])
+    sums = (_sum(points[order[start:stop]].tolist()) for start, stop in edges)
+    return distinct, np.fromiter(sums, dtype=object)
 
 
 def _sum(points: list[Point]) -> Point:

@@ -10,10 +10,13 @@ from bioauth._arrays import Bools, Floats
 
 def standard_normal(count: int) -> Floats:
     """Box and Muller's method. The radius draws on 128 bits: 53 would cut the tails at 8.6."""
-    high, low, turn = _words(3 * ((count + 1) // 2)).reshape(3, -1).astype(np.float64) * 2.0**-64
-    radius = np.sqrt(-2 * np.log(high + (low + 2.0**-65) * 2.0**-64))
-    angle = 2 * np.pi * turn
-    return np.concatenate([radius * np.cos(angle), radius * np.sin(angle)])[:count]
+    pairs = (count + 1) // 2
+    radius = np.sqrt(-2 * np.log(_fine_uniform(pairs)))
+    # One tangent of half the angle gives both the cosine and the sine, in half the time.
+    tangent = np.tan(_words(pairs).view(np.int64) * (np.pi * 2.0**-64))
+    squared = tangent * tangent
+    radius /= 1 + squared
+    return np.concatenate([radius * (1 - squared), radius * 2 * tangent])[:count]
 
 
 def poisson_sample(count: int, rate: float) -> Bools:
@@ -21,6 +24,15 @@ def poisson_sample(count: int, rate: float) -> Bools:
     if rate >= 1:
         return np.ones(count, dtype=np.bool_)
     return _words(count) < np.uint64(int(rate * 2**64))
+
+
+def _fine_uniform(count: int) -> Floats:
+    """Within (0, 1]. A second word is drawn only where a float has room for its bits."""
+    words = _words(count)
+    uniform: Floats = words * 2.0**-64
+    small = np.flatnonzero(words < 2**54)
+    uniform[small] += (_words(len(small)) + 0.5) * 2.0**-128
+    return uniform
 
 
 def _words(count: int) -> NDArray[np.uint64]:
