@@ -11,6 +11,7 @@ class Entry(NamedTuple):
 
 _SDK = "bioauth._cli"
 _LAB = "bioauth_lab.cli"
+_OPERATOR = "bioauth_server.cli"
 
 COMMANDS = {
     "enroll": Entry(f"{_SDK}.wearers:enroll", "enrol a wearer from a recording"),
@@ -28,6 +29,15 @@ COMMANDS = {
     "data": Entry(f"{_LAB}.data:data", "list the public data sets, or fetch one", "lab"),
     "experiment": Entry(f"{_LAB}.experiment:experiment", "run a study, with plots", "lab"),
     "simulate": Entry(f"{_LAB}.simulate:simulate", "run a federation in one process", "lab"),
+    "init": Entry(f"{_OPERATOR}.init:init", "make a federation's keys and config", "aggregator"),
+    "serve": Entry(f"{_OPERATOR}.serve:serve", "run a central or an edge server", "aggregator"),
+    "plan": Entry(f"{_LAB}.plan:plan", "forecast a fleet's noise and privacy", "central"),
+    "invite": Entry(f"{_OPERATOR}.members:invite", "make invites for devices", "aggregator"),
+    "revoke": Entry(f"{_OPERATOR}.members:revoke", "shut a device or server out", "aggregator"),
+    "add-edge": Entry(f"{_OPERATOR}.members:add_edge", "register an edge server", "aggregator"),
+    "status": Entry(f"{_OPERATOR}.rounds:status", "show how a federation is doing", "aggregator"),
+    "round": Entry(f"{_OPERATOR}.rounds:round_", "open or close a round now", "aggregator"),
     "audit": Entry(f"{_SDK}.audit:audit", "recheck a federation's log, with no secret", "audit"),
+    "bench": Entry(f"{_LAB}.bench:bench", "measure speed and size beside baselines", "lab"),
     "demo": Entry(f"{_LAB}.demo:demo", "see all of it work on synthetic people", "lab"),
 }

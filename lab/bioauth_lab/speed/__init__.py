@@ -1,0 +1,20 @@
+"""The benchmarks of `bioauth bench`, by name. Each module imports its own baseline."""
+
+from importlib import import_module
+
+from bioauth_lab.speed.measuring import Measured, one_thread
+
+BENCHMARKS = {
+    "training": "a private gradient step, beside stock Opacus and a plain step",
+    "verify": "Authenticator.verify, beside NeuroKit2's ppg_process",
+    "sealing": "encrypting, adding and committing, beside TenSEAL with NVFlare's defaults",
+    "proof": "the commitment and signature, from 1,000 to 1,000,000 parameters",
+    "cold-start": "a new process's first decision, beside importing numpy and onnxruntime",
+}
+
+
+def run_benchmark(name: str, seconds: float) -> Measured:
+    module = import_module(f"{__name__}.{name.replace('-', '_')}")
+    with one_thread():
+        measured: Measured = module.measure(seconds)
+    return measured

@@ -1,0 +1,105 @@
+"""That the benchmarks run and compute the right things. How fast is for `bioauth bench` to say."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+
+from bioauth._cli.main import main
+from bioauth_lab.speed import proof, sealing, training, verify
+from bioauth_lab.speed.measuring import Figure, Measured, best_seconds, one_thread
+
+
+def bench(capsys, *names):
+    status = main(["bench", "--seconds", "0", "--json", "--only", *names])
+    result = json.loads(capsys.readouterr().out)
+    assert status == bool(result["missed"])
+    return result, result["raw"]
+
+
+def test_the_private_step_equals_opacus_and_its_ratios_are_the_right_way_up(capsys):
+    result, raw = bench(capsys, "training")
+    ours = raw["private_step_seconds"]
+    assert 0 < result["dp_step_error"] < 1e-5
+    assert result["dp_step_speedup"] == raw["opacus_step_seconds"] / ours
+    assert result["dp_step_overhead"] == ours / raw["plain_step_seconds"]
+
+
+def test_a_wrong_clip_would_show_in_the_difference(capsys, monkeypatch):
+    right = training.clipped_sum
+    monkeypatch.setattr(training, "clipped_sum", lambda *given: right(*given[:3], 1.01 * given[3]))
+    monkeypatch.setattr(training, "BATCH", 8)
+    assert "dp_step_error" in bench(capsys, "training")[0]["missed"]
+
+
+def test_sizes_are_those_of_real_updates(capsys, monkeypatch):
+    monkeypatch.setattr(proof, "DIMENSIONS", (1_000, 10_000))
+    result, raw = bench(capsys, "sealing", "proof")
+    assert raw["update_values"] > 80_000
+    assert result["update_size_reduction"] == raw["nvflare_bytes"] / raw["update_bytes"] >= 3.4
+    assert result["commitment_cost"] == raw["commit_seconds"] / raw["encrypt_seconds"]
+    assert result["add_cost"] == raw["add_seconds"] / raw["nvflare_add_seconds"]
+    assert result["verification_bytes"] == raw["proof_1000_bytes"] == raw["proof_10000_bytes"] == 97
+
+
+def test_the_encryption_baseline_adds_every_value():
+    baseline, values = sealing.NvflareDefaults(), sealing.any_update(5_000)
+    total, update = (baseline.read(baseline.encrypt(values)) for _ in range(2))
+    baseline.add_into(total, update)
+    assert [vector.size() for vector in total] == [4096, 904]
+    decrypted = np.concatenate([vector.decrypt() for vector in total])
+    np.testing.assert_allclose(decrypted, 2 * values, atol=1e-3)
+
+
+def test_the_sdk_is_timed_warm_and_cold(capsys):
+    pytest.importorskip("neurokit2")
+    result, raw = bench(capsys, "verify", "cold-start")
+    assert result["verify_speedup"] == raw["ppg_process_seconds"] / raw["verify_seconds"]
+    assert result["cold_start_cost"] == raw["first_decision_seconds"] / raw["imports_seconds"]
+    assert 20 < result["cold_start_megabytes"] < 150
+
+
+def test_without_neurokit2_its_row_says_so(capsys, monkeypatch):
+    monkeypatch.setattr(verify, "neurokit2", None)
+    result, raw = bench(capsys, "verify")
+    assert (result["verify_speedup"], result["missed"]) == (None, [])
+    assert "'bench' extra" in result["not_measured"]["verify_speedup"]
+    assert list(raw) == ["verify_seconds"]
+
+
+@pytest.mark.parametrize(
+    ("value", "status", "word"), [(97, 0, "holds"), (98, 1, "MISSED"), (np.nan, 1, "MISSED")]
+)
+def test_a_missed_target_exits_1(capsys, monkeypatch, value, status, word):
+    measured = Measured([Figure("size", "Size", value, "", at_most=97)])
+    monkeypatch.setattr(proof, "measure", lambda seconds: measured)
+    assert main(["bench", "--only", "proof"]) == status
+    assert word in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("seconds", ["-1", "nan", "601"])
+def test_a_senseless_duration_is_refused(capsys, seconds):
+    assert main(["bench", "--seconds", seconds]) == 2
+    assert "--seconds" in capsys.readouterr().err
+
+
+def test_rivals_take_turns_and_keep_their_best_time_after_warming_up():
+    costs, calls, now = {"a": [0, 5, 3, 4], "b": [0, 7, 9, 8]}, [], [0]
+
+    def rival(name):
+        calls.append(name)
+        now[0] += costs[name].pop(0)
+
+    rivals = {name: lambda name=name: rival(name) for name in costs}
+    assert best_seconds(rivals, 0, lambda: now[0]) == {"a": 3, "b": 7}
+    assert "".join(calls) == "abababab"
+
+
+def test_threads_are_given_back():
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    with one_thread():
+        assert torch.get_num_threads() == 1
+    assert torch.get_num_threads() == 2
+    torch.set_num_threads(before)
