@@ -129,3 +129,10 @@ class _Auditor:
         commitment = verification.combined_commitment(cohorts)
         if (len(counted), commitment) != (opening.devices, opening.commitment):
             raise Refused("bad_opening", "The result doesn't add up the receipts that it names.")
+        if len({site.edge for site in opening.sites}) < len(opening.sites):
+            raise Refused("bad_opening", "The result names a site twice.")
+        for site in opening.sites:
+            own = [cohort for cohort in cohorts if cohort.edge == site.edge]
+            size = sum(len(cohort.receipts) for cohort in own)
+            if (size, verification.combined_commitment(own)) != (site.devices, site.commitment):
+                raise Refused("bad_opening", "A site's sum isn't that of its own receipts.")

@@ -29,6 +29,7 @@ class Head(Message):
     last: Digest = b""
     key: PublicKey = b""
     task: str = ""
+    strategy: str = "fedavg"
     state: Digest = b""
     round: int = 0
     """The latest round that was opened."""
@@ -82,9 +83,8 @@ def _begin(head: Head, record: Record, verifier: Verifier) -> Head:
     if record.id != head.federation:
         raise Refused("wrong_federation", "This log belongs to another federation.")
     check_signature(record, record.key, verifier)
-    return replace(
-        head, length=1, last=record.id, key=record.key, task=record.task, state=record.state
-    )
+    begun = replace(head, length=1, last=record.id, key=record.key, state=record.state)
+    return replace(begun, task=record.task, strategy=record.strategy)
 
 
 def _apply(head: Head, record: Record) -> Head:
@@ -108,7 +108,11 @@ def _apply(head: Head, record: Record) -> Head:
 def _open_round(head: Head, plan: Plan) -> Head:
     if head.plan or plan.round <= head.round:
         raise Refused("bad_record", f"Round {plan.round} can't follow {head.round} here.")
-    if plan.state != head.state or plan.recipe.task != head.task:
+    if (plan.state, plan.recipe.task, plan.recipe.strategy) != (
+        head.state,
+        head.task,
+        head.strategy,
+    ):
         raise Refused("forged_model", "The plan names a model that the log didn't reach.")
     return replace(head, round=plan.round, plan=plan)
 
@@ -118,6 +122,8 @@ def _close_round(head: Head, result: Result) -> Head:
         raise Refused("bad_record", f"Round {result.round} has a result but isn't open.")
     if result.opening is None and result.state != head.state:
         raise Refused("forged_model", "The model changed in a round with no sum.")
+    if result.opening and result.opening.sites and head.plan.recipe.reveals == "totals":
+        raise Refused("bad_record", "The result publishes sites' sums, which its plan ruled out.")
     return replace(head, plan=None, state=result.state)
 
 

@@ -27,7 +27,7 @@ class Invite(Message):
     id: InviteId
     secret: Annotated[bytes, 32]
     label: int = 0
-    """The wearer's row in a roster."""
+    """The wearer's row in a roster, or their declared group in a fleet."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,6 +55,8 @@ class Receipt(Signed):
     device: Digest
     commitment: Commitment
     ciphertext: Digest
+    report: bytes = b""
+    """If the recipe asks for one. See `reports`."""
 
 
 @dataclass(frozen=True, kw_only=True)

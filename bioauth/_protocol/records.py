@@ -8,7 +8,7 @@ from typing import Annotated
 
 from bioauth._protocol.errors import Refused
 from bioauth._protocol.signing import PublicKey, Signed, load_public_key
-from bioauth._protocol.step import Recipe
+from bioauth._protocol.step import REVEALS, Recipe
 from bioauth._protocol.wire import Digest, decode_one_of, digest, encode
 from bioauth._sealing.commitment import COMMITMENT_BYTES
 from bioauth._sealing.quantise import MAX_COHORT, MAX_VALUES, Quantiser
@@ -16,6 +16,9 @@ from bioauth._sealing.quantise import MAX_COHORT, MAX_VALUES, Quantiser
 PRIVACY_UNITS = ("beat", "person")
 MAX_MIN_COHORT = MAX_COHORT // 2
 """The largest k at which any number of updates, from k up, splits into valid cohorts."""
+MAX_SEATS = 8192
+MAX_REPORT_VALUES = 512
+"""These keep a plan, and a cohort's receipts, within the size of a message."""
 
 Commitment = Annotated[bytes, COMMITMENT_BYTES]
 
@@ -45,6 +48,7 @@ class Genesis(Record):
     key: PublicKey
     task: str
     state: Digest
+    strategy: str = "fedavg"
 
     @property
     def attachments(self) -> tuple[bytes, ...]:
@@ -113,6 +117,13 @@ class Terms:
         return self.noise / math.sqrt(self.min_cohort)
 
 
+@dataclass(frozen=True)
+class Seat:
+    device: Digest
+    weight: float = 1.0
+    """The device applies it after clipping."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Plan(Record):
     """Opens a round. Its id, which updates sign, binds the federation and its whole history."""
@@ -127,11 +138,30 @@ class Plan(Record):
     deadline: int
     """Seconds since 1970."""
     encryption_key: Digest
+    seats: tuple[Seat, ...] = ()
+    """The devices that may take part. With none, all may."""
 
     def __post_init__(self) -> None:
         if not 1 <= self.recipe.length <= MAX_VALUES:
             raise Refused("bad_plan", f"An update must hold from 1 to {MAX_VALUES} values.")
         self.quantiser.check()
+        if len(self.seats) > MAX_SEATS or not all(0 <= seat.weight <= 1 for seat in self.seats):
+            raise Refused("bad_plan", f"A plan may seat {MAX_SEATS} devices, weighted from 0 to 1.")
+        report, reveals = self.recipe.report, self.recipe.reveals
+        if reveals not in REVEALS or (report and reveals != "devices"):
+            raise Refused("bad_plan", "The recipe doesn't say what it reveals.")
+        if report and report.length > MAX_REPORT_VALUES:
+            raise Refused("bad_plan", f"A report may hold {MAX_REPORT_VALUES} values.")
+
+    @cached_property
+    def weights(self) -> dict[bytes, float]:
+        return {seat.device: seat.weight for seat in self.seats}
+
+    def weight_of(self, device: bytes) -> float:
+        """Refuses a device that has no seat."""
+        if self.seats and device not in self.weights:
+            raise Refused("not_selected", f"Round {self.round} has no seat for this device. Wait.")
+        return self.weights.get(device, 1.0)
 
     @property
     def quantiser(self) -> Quantiser:
@@ -140,6 +170,18 @@ class Plan(Record):
     @property
     def attachments(self) -> tuple[bytes, ...]:
         return (self.encryption_key,)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SiteOpening:
+    """One edge server's part of the sum, and the factor on its gradient."""
+
+    edge: Digest
+    weight: float
+    devices: int
+    sum: Digest
+    commitment: Commitment
+    blinding: Annotated[bytes, 32]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -152,6 +194,8 @@ class Opening:
     blinding: Annotated[bytes, 32]
     cohorts: Digest
     """The attachment that holds every counted cohort with its receipts."""
+    sites: tuple[SiteOpening, ...] = ()
+    """Only if the step weighs sites. The proof then grows with their number."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -170,10 +214,16 @@ class Result(Record):
     state: Digest
     opening: Opening | None = None
     dropped: tuple[Dropped, ...] = ()
+    notes: Digest | None = None
+    """The attachment that holds the strategy's memory. It is signed, not verified."""
 
     @property
     def attachments(self) -> tuple[bytes, ...]:
-        return (self.state, self.opening.sum, self.opening.cohorts) if self.opening else ()
+        notes = (self.notes,) if self.notes else ()
+        if self.opening is None:
+            return notes
+        sites = (site.sum for site in self.opening.sites)
+        return (self.state, self.opening.sum, self.opening.cohorts, *sites, *notes)
 
 
 RECORDS: dict[str, type[Record]] = {

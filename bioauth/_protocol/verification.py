@@ -1,17 +1,20 @@
 """The checks on a round that the central server, devices and auditors share."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
-from bioauth._arrays import Ints, Tensors
+import numpy as np
+
+from bioauth._arrays import Floats, Ints, Tensors
 from bioauth._errors import InputError
 from bioauth._protocol.attachments import Fetch, decode_sum, encode_state, fetch_checked
 from bioauth._protocol.errors import Refused
 from bioauth._protocol.messages import Cohort, Receipt
-from bioauth._protocol.records import Opening, Plan, Result
+from bioauth._protocol.records import Opening, Plan, Result, SiteOpening
 from bioauth._protocol.registry import Lookup, device_in
+from bioauth._protocol.reports import check_report
 from bioauth._protocol.signing import Verifier, check_signature, verify_with_openssl
-from bioauth._protocol.step import apply_step
+from bioauth._protocol.step import apply_step, weighted_total
 from bioauth._protocol.wire import digest
 from bioauth._sealing.commitment import add_commitments, check_commitment, commit
 from bioauth._sealing.quantise import MAX_COHORT
@@ -25,6 +28,8 @@ def check_receipt(
     check_signature(receipt, device_in(plan, lookup(receipt.device)).key, verifier)
     if receipt.edge != edge:
         raise Refused("wrong_edge", "The update was sealed for another edge server.")
+    plan.weight_of(receipt.device)
+    check_report(plan, receipt.report)
     check_commitment(receipt.commitment)
 
 
@@ -65,8 +70,20 @@ def check_sum(plan: Plan, total: Ints, devices: int, blinding: int, commitment: 
 
 
 def next_state(state: Tensors, plan: Plan, total: Ints, devices: int) -> Tensors:
+    return _stepped(state, plan, plan.quantiser.dequantise(total), devices)
+
+
+def next_state_by_site(
+    state: Tensors, plan: Plan, sites: Sequence[SiteOpening], totals: Sequence[Ints]
+) -> Tensors:
+    sums = [plan.quantiser.dequantise(total) for total in totals]
+    mixed = weighted_total(plan.recipe, sums, [site.weight for site in sites])
+    return _stepped(state, plan, mixed, sum(site.devices for site in sites))
+
+
+def _stepped(state: Tensors, plan: Plan, total: Floats, devices: int) -> Tensors:
     try:
-        return apply_step(state, plan.recipe, plan.quantiser.dequantise(total), devices)
+        return apply_step(state, plan.recipe, total, devices)
     except InputError as error:
         raise Refused("bad_plan", str(error)) from error
 
@@ -79,7 +96,14 @@ def check_result(state: Tensors, plan: Plan, result: Result, fetch: Fetch) -> Te
     if opening.devices < plan.terms.min_cohort:
         raise Refused("small_cohort", "The result sums fewer updates than the plan needs.")
     total = _opened_sum(plan, opening, fetch_checked(fetch, opening.sum))
-    stepped = next_state(state, plan, total, opening.devices)
+    if opening.sites:
+        parts = tuple(fetch_checked(fetch, site.sum) for site in opening.sites)
+        totals = _opened_sites(plan, opening, parts)
+        if not np.array_equal(np.sum(totals, axis=0), total):
+            raise Refused("bad_opening", "The sites' sums don't add up to the round's.")
+        stepped = next_state_by_site(state, plan, opening.sites, totals)
+    else:
+        stepped = next_state(state, plan, total, opening.devices)
     if digest(encode_state(stepped)) != result.state:
         raise Refused("forged_model", f"Round {plan.round}'s model doesn't follow from its sum.")
     return stepped
@@ -87,6 +111,21 @@ def check_result(state: Tensors, plan: Plan, result: Result, fetch: Fetch) -> Te
 
 @lru_cache(maxsize=1)  # devices in one process, a gateway or a simulation, all open the same sum
 def _opened_sum(plan: Plan, opening: Opening, data: bytes) -> Ints:
+    return _open(plan, opening, data)
+
+
+@lru_cache(maxsize=1)
+def _opened_sites(plan: Plan, opening: Opening, parts: tuple[bytes, ...]) -> list[Ints]:
+    sizes = [site.devices for site in opening.sites]
+    if min(sizes) < plan.terms.min_cohort:
+        raise Refused("small_cohort", "A site's sum has fewer updates than the plan needs.")
+    commitment = add_commitments(site.commitment for site in opening.sites)
+    if (sum(sizes), commitment) != (opening.devices, opening.commitment):
+        raise Refused("bad_opening", "The sites' sums don't add up to the round's.")
+    return [_open(plan, site, data) for site, data in zip(opening.sites, parts, strict=True)]
+
+
+def _open(plan: Plan, opening: Opening | SiteOpening, data: bytes) -> Ints:
     total = decode_sum(data, plan.recipe.length)
     check_sum(plan, total, opening.devices, int.from_bytes(opening.blinding), opening.commitment)
     return total

@@ -12,7 +12,7 @@ import math
 from collections.abc import Mapping
 from functools import cache
 from types import UnionType
-from typing import Annotated, Any, ClassVar, TypeVar, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, ClassVar, TypeVar, Union, get_args, get_origin, get_type_hints
 
 from bioauth._protocol.errors import Refused
 
@@ -98,7 +98,7 @@ def _fields(kind: Any) -> list[tuple[str, Any, object]]:
 
 def _to_json(hint: Any, value: Any) -> Any:
     origin = get_origin(hint)
-    if origin in (Annotated, UnionType):  # the only union is `X | None = None`
+    if origin in (Annotated, Union, UnionType):  # the only union is `X | None = None`
         return _to_json(get_args(hint)[0], value)
     if origin is tuple:
         return [_to_json(get_args(hint)[0], item) for item in value]
@@ -118,7 +118,7 @@ def _from_json(hint: Any, value: Any) -> Any:
         if len(data) != arguments[1]:
             raise ValueError("wrong length")
         return data
-    if origin is UnionType:
+    if origin in (Union, UnionType):
         return _from_json(arguments[0], value)
     if origin is tuple:
         return tuple(_from_json(arguments[0], item) for item in value)
@@ -133,6 +133,7 @@ def _scalar(hint: Any, value: Any) -> Any:
         (hint is int and 0 <= value <= _MAX_INTEGER)
         or (hint is float and math.isfinite(value))
         or (hint is str and is_text(value))
+        or hint is bool
     )
     if not in_range:
         raise ValueError("out of range")

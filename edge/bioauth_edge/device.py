@@ -14,6 +14,7 @@ from bioauth._protocol.chain import Head, advance, unseen
 from bioauth._protocol.errors import Refused
 from bioauth._protocol.messages import Acknowledgement, Invite, JoinRequest, Receipt, join_mac
 from bioauth._protocol.records import Genesis, Plan, Record, Result
+from bioauth._protocol.reports import noised_report, split_update
 from bioauth._protocol.signing import Signer, check_signature, sign
 from bioauth._protocol.verification import check_result
 from bioauth._protocol.wire import attach, decode, detach, digest, encode, is_text
@@ -58,7 +59,7 @@ class Device:
         with self._journal.locked() as memory:
             if memory.head is None or memory.head.federation != invite.federation:
                 memory = Memory(ledger=memory.ledger, head=Head(federation=invite.federation))
-            self._journal.save(replace(memory, label=invite.label))
+            self._journal.save(replace(memory, label=invite.label, id=digest(key.public_key)))
         mac = join_mac(invite.secret, invite.federation, key.public_key)
         return encode(sign(JoinRequest(invite=invite.id, key=key.public_key, mac=mac), key))
 
@@ -108,14 +109,16 @@ class Device:
             encryption_key = fetch_checked(fetch, plan.encryption_key)
 
             beats = _batch([recordings[name] for name in names], plan.terms.sampling_rate)
-            data = LocalData(beats, np.full(len(beats), memory.label), anchor)
-            sealed = self._seal(self._state(head), plan, data, encryption_key)
+            weight = plan.weight_of(digest(key.public_key))
+            data = LocalData(beats, np.full(len(beats), memory.label), anchor, weight)
+            sealed, report = self._seal(self._state(head), plan, data, encryption_key)
             receipt = Receipt(
                 plan=plan.id,
                 edge=edge,
                 device=digest(key.public_key),
                 commitment=sealed.commitment,
                 ciphertext=digest(sealed.ciphertext),
+                report=report,
             )
             update = attach(sign(receipt, key), sealed.ciphertext)
             outbox = Outbox(plan.id, self._journal.files.put(update))
@@ -154,13 +157,18 @@ class Device:
         plan = _joined(memory).open_plan()
         if self._clock() > plan.deadline:
             raise Refused("round_closed", f"Round {plan.round}'s deadline has passed.")
+        self._policy.check_strategy(plan.recipe)
+        if memory.id:
+            plan.weight_of(memory.id)
         return self._policy.affordable(plan.terms, memory.ledger, names)
 
-    def _seal(self, state: Tensors, plan: Plan, data: LocalData, key: bytes) -> ckks.Sealed:
-        update = self._task.contribute(state, plan.recipe, data)
-        if update.shape != (plan.recipe.length,):
-            raise Refused("bad_plan", "The plan's recipe doesn't fit this device's task.")
-        return ckks.seal(plan.quantiser.privatise(update, plan.terms.max_norm), key)
+    def _seal(
+        self, state: Tensors, plan: Plan, data: LocalData, key: bytes
+    ) -> tuple[ckks.Sealed, bytes]:
+        values = self._task.contribute(state, plan.recipe, data)
+        update, report = split_update(values, plan.recipe, plan.terms.max_norm)
+        sealed = ckks.seal(plan.quantiser.privatise(update, plan.terms.max_norm), key)
+        return sealed, noised_report(plan.terms, report)
 
 
 def _joined(memory: Memory) -> Head:

@@ -29,6 +29,8 @@ class Memory(Message):
     ledger: Ledger = field(default_factory=Ledger)
     head: Head | None = None
     label: int = 0
+    id: Digest | None = None
+    """Of the key that last asked to join."""
     outbox: Outbox | None = None
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from bioauth._errors import InputError
 from bioauth._protocol.errors import Refused
 from bioauth._protocol.records import MAX_MIN_COHORT, PRIVACY_UNITS, Terms
+from bioauth._protocol.step import REVEALS, Recipe
 from bioauth_edge.ledger import Charge, Ledger, spent, with_round
 from bioauth_models.accounting import check_budget
 
@@ -19,6 +20,8 @@ class Policy:
     min_cohort: int = 10
     max_cohort: int = MAX_MIN_COHORT
     """The largest k believed: each device's own noise shrinks as k grows."""
+    reveals: str = "sites"
+    """The most that a strategy may publish: 'totals', each of the 'sites', or 'devices'."""
 
     def __post_init__(self) -> None:
         check_budget(self.epsilon, self.delta)
@@ -28,6 +31,16 @@ class Policy:
             raise InputError(f"The privacy unit must be one of: {', '.join(PRIVACY_UNITS)}.")
         if not 1 <= self.min_cohort <= self.max_cohort:
             raise InputError("The least cohort must be from 1 to the largest.")
+        if self.reveals not in REVEALS:
+            raise InputError(f"What may be revealed must be one of: {', '.join(REVEALS)}.")
+
+    def check_strategy(self, recipe: Recipe) -> None:
+        if REVEALS.index(recipe.reveals) > REVEALS.index(self.reveals):
+            raise Refused(
+                "reveals_too_much",
+                f"The strategy {recipe.strategy!r} publishes figures for single {recipe.reveals}. "
+                f"To take part, set the policy's reveals to {recipe.reveals!r}.",
+            )
 
     def affordable(self, terms: Terms, ledger: Ledger, recordings: Iterable[str]) -> list[str]:
         """The recordings that can pay for a round on these terms. Refuses if there are none."""

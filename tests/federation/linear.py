@@ -4,10 +4,12 @@ import numpy as np
 
 from bioauth._arrays import unit
 from bioauth._protocol.step import Recipe, Segment
+from bioauth_models.strategies import Strategy
 
 
 class LinearTask:
     name = "linear"
+    strategy = Strategy()
 
     def __init__(self, length=16):
         self.length = length

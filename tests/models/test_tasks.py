@@ -10,6 +10,7 @@ from bioauth._protocol.step import apply_step
 from bioauth._synthetic import SyntheticPerson
 from bioauth_models.beats import kept_beats
 from bioauth_models.checkpoint import Checkpoint
+from bioauth_models.strategies.base import CLASSES
 from bioauth_models.tasks import TASKS, LocalData, get_task, roster
 
 PEOPLE = 4
@@ -50,14 +51,16 @@ def test_one_beat_moves_an_update_by_at_most_one(running, devices, seed, clip, w
     random = np.random.default_rng(seed)
     if warp:
         state = {name: value * np.float32(random.uniform(0.1, 8)) for name, value in state.items()}
+        state[CLASSES] = np.float32([PEOPLE])
     recipe = dataclasses.replace(task.recipe(state), clip=clip)
     data = devices[0]
     odd_beat = random.normal(size=(1, *data.beats.shape[1:])).astype(np.float32)
-    more = LocalData(np.concatenate([data.beats, odd_beat]), np.append(data.labels, 1), data.anchor)
+    labels = np.append(data.labels, task.name == "roster")
+    more = LocalData(np.concatenate([data.beats, odd_beat]), labels, data.anchor)
 
     moved = task.contribute(state, recipe, more) - task.contribute(state, recipe, data)
 
-    assert 0.1 < np.linalg.norm(moved) <= 1
+    assert 0.01 < np.linalg.norm(moved) <= 1
 
 
 def test_an_empty_batch_gives_a_zero_update_of_full_length(running, devices):

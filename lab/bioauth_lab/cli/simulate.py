@@ -21,6 +21,7 @@ def simulate(parser: ArgumentParser) -> Runner:
     add = parser.add_argument
     add("--out", type=Path, required=True, metavar="DIR", help="replaces an earlier run there")
     add("--task", choices=TASKS, help="what to learn (default: fleet)")
+    add("--strategy", metavar="NAME", help="see 'bioauth strategies' (default: class-balanced)")
     add("--rounds", type=int, metavar="R", help="default: 20")
     add("--edges", type=int, metavar="N", help="edge servers (default: 1)")
     add("--epsilon", type=float, metavar="E", help="over all rounds (default: the tier's, or 2)")
@@ -53,7 +54,8 @@ def summary(report: dict[str, Any]) -> list[str]:
     unlocks = report["unlocks"]
     return [
         f"{report['task'].capitalize()} task on {report['dataset']} ({report['people']} people): "
-        f"{report['devices']} devices, {report['rounds']} rounds, from {report['start']}.",
+        f"{report['devices']} devices, {report['rounds']} rounds of {report['strategy']}, "
+        f"from {report['start']}.",
         f"Privacy for one {report['privacy_unit']}: ε = {report['epsilon']:.2f} in a cohort of "
         f"{report['min_cohort']}, local ε = {report['local_epsilon']:.1f}, "
         f"δ = {report['delta']:g}.",

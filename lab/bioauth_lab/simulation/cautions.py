@@ -56,7 +56,7 @@ class ClampWatch:
     """A task that counts the updates which overflow the quantiser. Only a simulation may look."""
 
     def __init__(self, task: Task, terms: Terms) -> None:
-        self.name = task.name
+        self.name, self.strategy = task.name, task.strategy
         self._task, self._max_norm = task, terms.max_norm
         self._largest = Quantiser.for_noise(terms.device_noise).largest
         self._updates = self._clamped = 0
@@ -73,7 +73,8 @@ class ClampWatch:
     def contribute(self, state: Tensors, recipe: Recipe, data: LocalData) -> Floats:
         update = self._task.contribute(state, recipe, data)
         self._updates += 1
-        self._clamped += bool(np.abs(within_norm(update, self._max_norm)).max() > self._largest)
+        sealed = within_norm(update, self._max_norm)[: recipe.length]
+        self._clamped += bool(np.abs(sealed).max() > self._largest)
         return update
 
     def warnings(self) -> dict[str, str]:

@@ -31,9 +31,11 @@ class Federation:
         self.members: list[tuple[Participant, Aggregator]] = []
         self.update_bytes = 0
 
-    def admit(self, participants: Sequence[Participant], places: Sequence[int]) -> None:
-        """Each gets their position as a label, and the edge server that `places` deals them."""
-        for label, (participant, place) in enumerate(zip(participants, places, strict=True)):
+    def admit(
+        self, participants: Sequence[Participant], places: Sequence[int], labels: Sequence[int]
+    ) -> None:
+        """Each gets their label, and the edge server that `places` deals them."""
+        for participant, place, label in zip(participants, places, labels, strict=True):
             participant.join(self.central, label)
             self.members.append((participant, self.edges[place % len(self.edges)]))
 
@@ -44,7 +46,9 @@ class Federation:
         for edge in self.edges:
             edge.follow(self.central.records(edge.head.length - 1))
         last_updates = {}
-        for participant, edge in track(self.members, f"Round {number}, devices"):
+        seats = self.central.head.open_plan().weights
+        seated = [member for member in self.members if not seats or member[0].id in seats]
+        for participant, edge in track(seated, f"Round {number}, devices"):
             last_updates[edge.id] = update = participant.update(self.central, edge.id)
             participant.device.confirm(edge.submit(update))
             self.update_bytes = len(update)

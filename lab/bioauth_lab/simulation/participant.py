@@ -21,6 +21,7 @@ class Participant:
         self, folder: Path, person: Person, model: Model, task: Task, policy: Policy
     ) -> None:
         self.person = person
+        self.id = b""
         self.device = Device(folder / "federation", task, policy)
         self.unlocks: Counter[str] = Counter()
         self._authenticator = Authenticator(folder / "wearers", model=model)
@@ -29,7 +30,7 @@ class Participant:
 
     def join(self, central: Coordinator, label: int) -> None:
         with self._unlock() as key:
-            central.join(self.device.join(central.invite(label=label), key))
+            self.id = central.join(self.device.join(central.invite(label=label), key))
 
     def follow(self, central: Coordinator) -> None:
         self.device.follow(central.records(self.device.head.length - 1), central.attachment)

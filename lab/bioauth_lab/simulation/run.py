@@ -57,7 +57,7 @@ class _Simulation:
     def __init__(self, dataset: Dataset, settings: Settings) -> None:
         self._began = time.monotonic()
         self._dataset, self._settings = dataset, settings
-        self._task = get_task(settings.task)
+        self._task = get_task(settings.task, settings.strategy)
         is_roster = settings.task == "roster"
         inside, subjects = (dataset, []) if is_roster else split_for_fleet(dataset, settings.seed)
         settings.policy(settings.terms(len(inside.people)))  # fail before the work
@@ -77,7 +77,11 @@ class _Simulation:
             )
         self._inside = dataset.of(person.id for person in self._people)
         self._outside = [subject.person for subject in subjects]
-        self._test = RosterTest(self._people) if is_roster else FleetTest(self._start, subjects)
+        self._test = (
+            RosterTest(self._people, self._task) if is_roster else FleetTest(self._start, subjects)
+        )
+        # No data set declares groups, so a simulated fleet is one.
+        self._labels = [row if is_roster else 0 for row in range(len(self._people))]
         self._terms = settings.terms(len(self._people))
         self._warnings = cautions_before(
             dataset, self._inside, self._start, self._terms, self._left_out, roster=is_roster
@@ -89,7 +93,7 @@ class _Simulation:
     def run(self, scratch: Path, out: Path, cheat_in_round: int | None) -> dict[str, Any]:
         settings, rounds = self._settings, self._settings.rounds
         watch = ClampWatch(self._task, self._terms)
-        state = self._task.start(self._start.tensors, classes=len(self._people))
+        state = self._task.start(self._start.tensors, classes=max(self._labels) + 1)
         before = after = self._test.scores(state)
         self._history.append({"round": 0, "epsilon": 0.0, "local_epsilon": 0.0, **_rates(before)})
         scored = set(np.linspace(0, rounds, _SCORED_ROUNDS + 1).round().tolist())
@@ -101,7 +105,7 @@ class _Simulation:
                 for number, person in enumerate(track(self._people, "Enrolling"))
             ]
             places = np.random.default_rng(settings.seed).permutation(len(participants))
-            federation.admit(participants, places.tolist())
+            federation.admit(participants, places.tolist(), self._labels)
             for number in range(1, rounds + 1):
                 cheat = 0 if number == cheat_in_round else None
                 result = federation.run_round(self._terms, cheating_edge=cheat)
@@ -148,6 +152,7 @@ class _Simulation:
         templates = [person.id for person in self._people if self._settings.task == "roster"]
         return {
             "task": self._settings.task,
+            "strategy": self._settings.strategy,
             "dataset": self._dataset.name,
             "rounds": self._settings.rounds,
             "epsilon": last["epsilon"],
@@ -200,6 +205,7 @@ class _Simulation:
             "verification_bytes": COMMITMENT_BYTES + SIGNATURE_BYTES,
             "unlocks": {name: unlocks[name] for name in _UNLOCK_COUNTS},
             "seconds": round(time.monotonic() - self._began, 1),
+            "strategy_notes": federation.central.notes,
             "warnings": self._warnings,
             "history": self._history,
         }

@@ -7,6 +7,8 @@ from bioauth._protocol.records import MAX_MIN_COHORT, Terms
 from bioauth_edge.ledger import Charge, spent
 from bioauth_edge.policy import TIERS, Policy
 from bioauth_models.accounting import check_budget, noise_for
+from bioauth_models.strategies import DEFAULT_STRATEGY, check_fit, get_strategy
+from bioauth_models.strategies.serving import check_terms
 
 MAX_TRAINING_BEATS = 400
 MAX_ROUNDS = 1000
@@ -15,6 +17,7 @@ MAX_ROUNDS = 1000
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     task: str = "fleet"
+    strategy: str = DEFAULT_STRATEGY
     rounds: int = 20
     edges: int = 1
     epsilon: float | None = None
@@ -36,7 +39,10 @@ class Settings:
             raise InputError(f"--rounds must be from 1 to {MAX_ROUNDS}.")
         if self.edges < 1 or self.seed < 0:
             raise InputError("--edges must be at least 1, and --seed at least 0.")
-        self._terms(1.0, 1 if self.min_cohort is None else self.min_cohort)  # fail before the work
+        # Fail before the work.
+        strategy = get_strategy(self.strategy)
+        check_fit(strategy, self.task)
+        check_terms(strategy, self._terms(1.0, 1 if self.min_cohort is None else self.min_cohort))
 
     @property
     def budget(self) -> float:
@@ -45,7 +51,8 @@ class Settings:
     def terms(self, devices: int) -> Terms:
         smallest = devices // self.edges
         # A device whose pulse fails uses its recovery code, so every cohort is full.
-        k = self.min_cohort or max(min(smallest, MAX_MIN_COHORT), 1)
+        seats = int(smallest * get_strategy(self.strategy).participation)
+        k = self.min_cohort or max(min(seats, MAX_MIN_COHORT), 1)
         if k > smallest:
             raise InputError(
                 f"{devices} devices over {self.edges} edge servers can't make cohorts of {k}. "
@@ -66,6 +73,7 @@ class Settings:
             privacy_unit=self.privacy_unit,
             min_cohort=terms.min_cohort,
             max_cohort=terms.min_cohort,
+            reveals=get_strategy(self.strategy).reveals,
         )
         if not policy.allows(schedule):
             raise InputError(

@@ -14,7 +14,7 @@ from bioauth_lab.evaluation import protocols
 from bioauth_lab.simulation.people import Person
 from bioauth_models.checkpoint import Checkpoint
 from bioauth_models.export import to_onnx
-from bioauth_models.tasks import get_task, roster
+from bioauth_models.tasks import Task, get_task, roster
 
 FALSE_ACCEPT_RATE = 0.01
 _HELD_OUT_SHARE = 0.3
@@ -37,13 +37,14 @@ class Scores:
 @dataclass(frozen=True)
 class RosterTest:
     people: list[Person]
+    task: Task
     method = "single beats from the last 40% of each person's time, against every roster row"
 
     def scores(self, state: Tensors) -> Scores:
         beats = np.concatenate([person.test_beats for person in self.people])
         counts = [len(person.test_beats) for person in self.people]
         own = np.repeat(np.eye(len(self.people), dtype=bool), counts, axis=0)
-        scores = roster.scores(state, beats)
+        scores = roster.scores(self.task.finish(state), beats)
         return Scores(scores[own], scores[~own])
 
 

@@ -5,6 +5,7 @@ from typing import Protocol
 
 from bioauth._arrays import Floats, Ints, Tensors
 from bioauth._protocol.step import Recipe
+from bioauth_models.strategies import Strategy
 
 
 @dataclass(frozen=True)
@@ -14,22 +15,31 @@ class LocalData:
     beats: Floats
     """This round's batch, (beats, channels, samples). It may be empty."""
     labels: Ints
-    """Each beat's row in the roster. The fleet task ignores it."""
+    """Each beat's row in the roster, or the fleet device's declared group."""
     anchor: Floats
     """The wearer's beats that stand for who they are, never in a batch. The roster ignores it."""
+    weight: float = 1.0
+    """From 0 to 1: the device's seat in the plan."""
 
 
 class Task(Protocol):
-    name: str
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def strategy(self) -> Strategy: ...
 
     def start(self, network: Tensors, *, classes: int) -> Tensors:
-        """Central: the federation's first state, from a checkpoint's tensors."""
+        """Central: the federation's first state, from a checkpoint's tensors.
+
+        `classes` counts a roster's people, or a fleet's declared groups.
+        """
 
     def recipe(self, state: Tensors) -> Recipe:
         """Central: the next round, from public state alone. It adapts the clip bound."""
 
     def contribute(self, state: Tensors, recipe: Recipe, data: LocalData) -> Floats:
-        """Device: the noiseless update, of `recipe.length` values.
+        """Device: the noiseless update, of `recipe.length` values and then any report's.
 
         Whatever the state and the recipe say, adding or removing one of `data.beats` moves the
         update by at most 1 in L2 norm, so a round is one Gaussian mechanism of sensitivity 1.

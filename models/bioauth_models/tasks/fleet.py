@@ -6,6 +6,7 @@ last layer is then whitened against the scatter of beats around their anchors.
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
@@ -18,13 +19,16 @@ from bioauth._errors import InputError
 from bioauth._protocol.step import Recipe
 from bioauth_models.gradients import clipped_sum
 from bioauth_models.network import EMBEDDING_SIZE, PulseNetwork
+from bioauth_models.strategies import Strategy, check_fit
+from bioauth_models.strategies.base import Batch, classes_in
 from bioauth_models.tasks.base import LocalData
 from bioauth_models.tasks.parts import (
     Layout,
     Part,
     beats_per_device,
+    check_labels,
     clipped_rows,
-    first_statistics,
+    planned_strategy,
 )
 
 _MASS = "statistics.mass"
@@ -47,23 +51,35 @@ _SHRINKAGE = 0.1
 _CENTRING = 0.0
 
 
+@dataclass(frozen=True)
 class FleetTask:
     name = "fleet"
+    strategy: Strategy
+
+    def __post_init__(self) -> None:
+        check_fit(self.strategy, self.name)
 
     def start(self, network: Tensors, *, classes: int) -> Tensors:
         moments = {name: np.zeros(size, dtype=np.float32) for name, size in _MOMENT_SIZES.items()}
-        return PulseNetwork.holding(network).tensors() | moments | first_statistics(clip=10.0)
+        statistics = _layout(self.strategy, max(classes, 1)).first_statistics(clip=10.0)
+        return PulseNetwork.holding(network).tensors() | moments | statistics
 
     def recipe(self, state: Tensors) -> Recipe:
-        layout = _layout()
+        layout = _layout(self.strategy, classes_in(state))
+        rate = _LEARNING_RATE * self.strategy.pace(state)
         # The first round only learns what strangers look like.
-        gain = -_LEARNING_RATE / beats_per_device(state) if _has_moments(state) else 0.0
+        gain = -rate / beats_per_device(state) if _has_moments(state) else 0.0
         weights = [layout.segment(name, gain, momentum=_MOMENTUM) for name in _weight_sizes()]
         moments = [layout.segment(name, 1.0, keep=_MOMENT_KEEP) for name in _MOMENT_SIZES]
         return layout.recipe(state, weights + moments)
 
     def contribute(self, state: Tensors, recipe: Recipe, data: LocalData) -> Floats:
-        _layout().check(recipe)
+        strategy, groups = planned_strategy(self.strategy, recipe), classes_in(state)
+        layout = _layout(strategy, groups)
+        layout.check(recipe)
+        check_labels(data.labels, len(data.beats), groups, "the wearer's declared group")
+        if len(set(data.labels.tolist())) > 1:
+            raise InputError("A fleet device has one wearer, so its beats share one group.")
         if len(data.anchor) == 0:
             raise InputError("The fleet task needs anchor beats. Record a minute of the wearer.")
         network = PulseNetwork.holding(state)
@@ -79,8 +95,13 @@ class FleetTask:
                 sums[name] += gradient.numpy().ravel() / recipe.clip
             norms.append(batch.norms.numpy())
             embeddings.append(batch.embeddings.numpy())
-        sums |= _moments(unit(np.concatenate(embeddings)), anchor)
-        return _layout().update(sums, np.concatenate(norms), recipe.clip)
+        directions = clipped_rows(unit(np.concatenate(embeddings)), 1.0)
+        labels = data.labels[: len(directions)]
+        seen = Batch(directions, labels, losses(torch.tensor(directions).float()).numpy(), groups)
+        sums |= _moments(directions, anchor) | strategy.measure(seen)
+        weight = data.weight * (strategy.class_weights(state)[labels[0]] if len(labels) else 1.0)
+        radius = strategy.radius(state)
+        return layout.update(sums, np.concatenate(norms), recipe.clip, weight=weight, radius=radius)
 
     def finish(self, state: Tensors) -> Tensors:
         tensors = PulseNetwork.holding(state).tensors()
@@ -97,10 +118,10 @@ def _weight_sizes() -> dict[str, int]:
     return {name: weight.numel() for name, weight in PulseNetwork().named_parameters()}
 
 
-@cache
-def _layout() -> Layout:
+def _layout(strategy: Strategy, groups: int) -> Layout:
     moments = [Part({name: size}, _MOMENT_SHARES[name]) for name, size in _MOMENT_SIZES.items()]
-    return Layout(FleetTask.name, Part(_weight_sizes(), _GRADIENT_SHARE), *moments)
+    gradient = Part(_weight_sizes(), _GRADIENT_SHARE)
+    return Layout(FleetTask.name, strategy, groups, gradient, *moments)
 
 
 def _has_moments(state: Tensors) -> bool:

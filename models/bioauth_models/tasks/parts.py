@@ -6,9 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bioauth._arrays import Floats, Tensors
+from bioauth._arrays import Floats, Ints, Tensors
 from bioauth._errors import InputError
 from bioauth._protocol.step import Recipe, Segment
+from bioauth_models.network import EMBEDDING_SIZE
+from bioauth_models.strategies import Strategy, check_fit, get_strategy
+from bioauth_models.strategies.base import CLASSES, PULL, ROUNDS, Statistic, rounds_in
 
 BEATS = "statistics.beats"
 LOG_CLIP = "statistics.log_clip"
@@ -19,7 +22,7 @@ _CLIP_SPEED = 0.4
 _CLIP_RANGE = (1e-4, 1e4)
 # Room for float32's rounding in the norms.
 _HEADROOM = 0.999
-_BOOKKEEPING = {BEATS: 0.1, LOG_CLIP: 0.1}
+_BOOKKEEPING = {BEATS: 0.01, LOG_CLIP: 0.01, ROUNDS: 0.0}
 
 
 @dataclass(frozen=True)
@@ -32,52 +35,116 @@ class Part:
 
 
 class Layout:
-    """A task's parts, followed by a count of beats and a vote on the clip bound."""
+    """A task's parts, the gradient first; the strategy's statistics; bookkeeping; any report."""
 
-    def __init__(self, task: str, *parts: Part) -> None:
-        self._task = task
-        spare = 1 - sum(weight**2 for weight in _BOOKKEEPING.values())
-        scale = spare / sum(part.share for part in parts)
+    def __init__(self, task: str, strategy: Strategy, classes: int, *parts: Part) -> None:
+        check_fit(strategy, task)
+        self._task, self._strategy, self._classes = task, strategy, classes
+        self._trained = sum(parts[0].sizes.values())
+        self._own = {name for part in parts for name in part.sizes}
+        self._statistics = strategy.statistics(task, classes, EMBEDDING_SIZE)
+        self._report = strategy.report(classes)
+        extras = [
+            *self._statistics,
+            *(Statistic(name, 1, share) for name, share in _BOOKKEEPING.items()),
+            *([self._report] if self._report else []),
+        ]
+        scale = (1 - sum(each.share for each in extras)) / sum(part.share for part in parts)
         self._sizes = {name: size for part in parts for name, size in part.sizes.items()}
-        self._sizes |= dict.fromkeys(_BOOKKEEPING, 1)
-        weights = {name: math.sqrt(part.share * scale) for part in parts for name in part.sizes}
-        self._weights = {name: _HEADROOM * w for name, w in (weights | _BOOKKEEPING).items()}
+        self._sizes |= {each.name: each.size for each in extras}
+        shares = {name: part.share * scale for part in parts for name in part.sizes}
+        shares |= {each.name: each.share for each in extras}
+        self._weights = {name: _HEADROOM * math.sqrt(share) for name, share in shares.items()}
 
-    def segment(self, name: str, gain: float, *, keep: float = 1, momentum: float = 0) -> Segment:
+    def first_statistics(self, clip: float) -> Tensors:
+        scalars = {BEATS: _FIRST_BEATS, LOG_CLIP: math.log(clip), ROUNDS: 0, CLASSES: self._classes}
+        first = {name: np.full(1, value, dtype=np.float32) for name, value in scalars.items()}
+        return first | {each.name: np.zeros(each.size, np.float32) for each in self._statistics}
+
+    def segment(
+        self, name: str, gain: float, *, keep: float = 1, momentum: float = 0, total: bool = False
+    ) -> Segment:
         """`gain` applies to the mean device's sum, before it was weighted."""
-        return Segment(name, self._sizes[name], gain / self._weights[name], keep, momentum)
+        return Segment(name, self._sizes[name], gain / self._weights[name], keep, momentum, total)
 
     def recipe(self, state: Tensors, segments: list[Segment]) -> Recipe:
         """The clip bound moves towards the median gradient norm (Andrew et al., 2021)."""
         low, high = map(math.log, _CLIP_RANGE)
-        clip = math.exp(min(max(state[LOG_CLIP].item(), low), high))
         bookkeeping = [
             self.segment(BEATS, 1 - _BEATS_KEEP, keep=_BEATS_KEEP),
             self.segment(LOG_CLIP, _CLIP_SPEED / beats_per_device(state)),
+            Segment(ROUNDS, 1, gain=0.0, shift=1.0),
         ]
-        return Recipe(self._task, clip, (*segments, *bookkeeping))
+        statistics = [self._averaged(each, rounds_in(state)) for each in self._statistics]
+        return Recipe(
+            self._task,
+            math.exp(min(max(state[LOG_CLIP].item(), low), high)),
+            (*segments, *statistics, *bookkeeping),
+            strategy=self._strategy.name,
+            reveals=self._strategy.reveals,
+            trained=self._trained,
+            report=self.segment(self._report.name, 1.0) if self._report else None,
+        )
 
     def check(self, recipe: Recipe) -> None:
-        shape = [(segment.tensor, segment.length) for segment in recipe.segments]
-        if recipe.task != self._task or shape != list(self._sizes.items()):
+        segments = [*recipe.segments, *([recipe.report] if recipe.report else [])]
+        shape = [(segment.tensor, segment.length) for segment in segments]
+        # A recipe mustn't move a value between the sealed sum and the report.
+        expected = (self._task, self._strategy.reveals, self._report is None)
+        stated = (recipe.task, recipe.reveals, recipe.report is None)
+        if stated != expected or shape != list(self._sizes.items()):
             raise InputError(f"This round's recipe isn't one for the {self._task} task.")
         if not 0 < recipe.clip < math.inf:
             raise InputError(f"A clip bound must be a positive number, not {recipe.clip}.")
 
-    def update(self, sums: Mapping[str, Floats], norms: Floats, clip: float) -> Floats:
-        """The weighted vector, from each part's sum over beats and each beat's gradient norm."""
-        votes = np.where(norms > clip, 1.0, -1.0)
-        values = {**sums, BEATS: np.array(float(len(norms))), LOG_CLIP: np.array(votes.sum())}
+    def update(
+        self,
+        sums: Mapping[str, Floats],
+        norms: Floats,
+        clip: float,
+        *,
+        weight: float = 1.0,
+        radius: float = math.inf,
+    ) -> Floats:
+        """The weighted vector, from each part's sum over beats and each beat's gradient norm.
+
+        It is projected into the ball of `radius`, and then `weight` scales the task's parts.
+        Neither can raise the sensitivity, and the length that PULL tells has a sensitivity of 1.
+        """
+        votes = np.where(norms > clip, 1.0, -1.0).sum()
+        values = {**sums, BEATS: len(norms), LOG_CLIP: votes, ROUNDS: 0, PULL: 0}
+        parts = {name: self._weights[name] * np.ravel(values[name]) for name in self._sizes}
+        if PULL in parts:
+            length = math.hypot(*(float(np.linalg.norm(part)) for part in parts.values()))
+            if length > radius:
+                parts = {name: part * (radius / length) for name, part in parts.items()}
+            parts[PULL] = np.array([self._weights[PULL] * min(length, radius)])
+        factor = float(as_weights(np.array(weight)))
         return np.concatenate(
-            [self._weights[name] * np.ravel(values[name]).astype(float) for name in self._sizes]
+            [part * factor if name in self._own else part for name, part in parts.items()],
+            dtype=float,
         )
 
+    def _averaged(self, statistic: Statistic, rounds: int) -> Segment:
+        if statistic.name == PULL:
+            return self.segment(PULL, 1.0, keep=0.0)
+        keep = min(rounds / (rounds + 1), statistic.memory)
+        return self.segment(statistic.name, 1 - keep, keep=keep, total=True)
 
-def first_statistics(clip: float) -> Tensors:
-    return {
-        BEATS: np.full(1, _FIRST_BEATS, dtype=np.float32),
-        LOG_CLIP: np.full(1, math.log(clip), dtype=np.float32),
-    }
+
+def planned_strategy(own: Strategy, recipe: Recipe) -> Strategy:
+    return own if recipe.strategy == own.name else get_strategy(recipe.strategy)
+
+
+def check_labels(labels: Ints, beats: int, classes: int, meaning: str) -> None:
+    if len(labels) != beats or not ((labels >= 0) & (labels < classes)).all():
+        raise InputError(f"Each beat needs a label from 0 to {classes - 1}: {meaning}.")
+
+
+def as_weights(values: Floats) -> Floats:
+    """Held from 0 to 1, whatever a strategy made of a hostile state."""
+    weights: Floats = np.clip(np.nan_to_num(values), 0, 1)
+    return weights
 
 
 def beats_per_device(state: Tensors) -> float:

@@ -3,74 +3,96 @@
 Each output row is that person's template, and everyone in the federation receives it.
 """
 
+from dataclasses import dataclass
+
 import numpy as np
-from scipy.special import log_softmax
 
 from bioauth._arrays import Floats, Tensors, unit
 from bioauth._errors import InputError
 from bioauth._protocol.step import Recipe
 from bioauth_models.network import EMBEDDING_SIZE, PulseNetwork
+from bioauth_models.strategies import Strategy, check_fit
+from bioauth_models.strategies.base import HEAD, Batch
+from bioauth_models.strategies.softmax import errors_and_losses, log_softmax
 from bioauth_models.tasks.base import LocalData
 from bioauth_models.tasks.parts import (
     Layout,
     Part,
+    as_weights,
     beats_per_device,
+    check_labels,
     clipped_rows,
-    first_statistics,
+    planned_strategy,
 )
 
-HEAD = "roster.weight"
-_LEARNING_RATE = 2.0
+__all__ = ["HEAD", "RosterTask", "scores", "unit_embeddings"]
+
 _MOMENTUM = 0.8
 
 
+@dataclass(frozen=True)
 class RosterTask:
     name = "roster"
+    strategy: Strategy
+    learning_rate: float = 2.0
+
+    def __post_init__(self) -> None:
+        check_fit(self.strategy, self.name)
 
     def start(self, network: Tensors, *, classes: int) -> Tensors:
         if classes < 2:
             raise InputError(f"A roster needs at least 2 people, not {classes}.")
-        head = np.zeros((classes, EMBEDDING_SIZE), dtype=np.float32)
-        return PulseNetwork.holding(network).tensors() | {HEAD: head} | first_statistics(clip=1.0)
+        head = {HEAD: np.zeros((classes, EMBEDDING_SIZE), dtype=np.float32)}
+        statistics = self._layout(head, self.strategy).first_statistics(clip=1.0)
+        return self.backbone(network) | head | statistics
 
     def recipe(self, state: Tensors) -> Recipe:
-        layout = self._layout(state)
+        layout = self._layout(state, self.strategy)
         # A row hears from one device in `classes`, and the step rule averages over all of them.
-        gain = -_LEARNING_RATE * len(state[HEAD]) / beats_per_device(state)
+        rate = self.learning_rate * self.strategy.pace(state)
+        gain = -rate * len(state[HEAD]) / beats_per_device(state)
         return layout.recipe(state, [layout.segment(HEAD, gain, momentum=_MOMENTUM)])
 
     def contribute(self, state: Tensors, recipe: Recipe, data: LocalData) -> Floats:
-        layout = self._layout(state)
+        strategy = planned_strategy(self.strategy, recipe)
+        layout = self._layout(state, strategy)
         layout.check(recipe)
         classes = len(state[HEAD])
-        if len(data.labels) != len(data.beats) or not np.isin(data.labels, range(classes)).all():
-            raise InputError(f"Each beat needs a label from 0 to {classes - 1}: its roster row.")
-        embeddings = _embeddings(state, data.beats)
+        check_labels(data.labels, len(data.beats), classes, "its roster row")
+        embeddings = self.embed(state, data.beats)
         # A beat's cross-entropy gradient is its error times its embedding, which has length 1.
-        errors = np.exp(_log_odds(state, embeddings))
-        errors[np.arange(len(errors)), data.labels] -= 1
-        gradient = clipped_rows(errors, recipe.clip).T @ embeddings
-        return layout.update({HEAD: gradient}, np.linalg.norm(errors, axis=1), recipe.clip)
+        logits = embeddings @ state[HEAD].T + strategy.offsets(state)
+        errors, losses = errors_and_losses(logits, data.labels)
+        batch = Batch(embeddings, data.labels, losses, classes)
+        weights = strategy.class_weights(state)[data.labels] * strategy.beat_weights(batch)
+        gradient = (clipped_rows(errors, recipe.clip) * as_weights(weights)[:, None]).T @ embeddings
+        sums = {HEAD: gradient, **strategy.measure(batch)}
+        return layout.update(sums, np.linalg.norm(errors, axis=1), recipe.clip, weight=data.weight)
 
     def finish(self, state: Tensors) -> Tensors:
-        return PulseNetwork.holding(state).tensors() | {HEAD: state[HEAD]}
+        return self.backbone(state) | {HEAD: self.strategy.calibrated(state).astype(np.float32)}
 
-    def _layout(self, state: Tensors) -> Layout:
+    def personalise(self, finished: Tensors, data: LocalData) -> Tensors:
+        """Device: the finished model, fitted to its own beats if the strategy does that."""
+        head = self.strategy.personal(finished[HEAD], self.embed(finished, data.beats), data.labels)
+        return finished | {HEAD: head.astype(np.float32)}
+
+    def backbone(self, tensors: Tensors) -> Tensors:
+        return PulseNetwork.holding(tensors).tensors()
+
+    def embed(self, state: Tensors, beats: Floats) -> Floats:
+        return unit_embeddings(state, beats)
+
+    def _layout(self, state: Tensors, strategy: Strategy) -> Layout:
         if HEAD not in state:
             raise InputError("This model has no roster. Start it with the roster task.")
-        return Layout(self.name, Part({HEAD: state[HEAD].size}, share=1))
+        return Layout(self.name, strategy, len(state[HEAD]), Part({HEAD: state[HEAD].size}, 1))
 
 
 def scores(state: Tensors, beats: Floats) -> Floats:
     """For each beat, the log-probability of each person."""
-    return _log_odds(state, _embeddings(state, beats))
+    return log_softmax(unit_embeddings(state, beats) @ state[HEAD].T)
 
 
-def _embeddings(state: Tensors, beats: Floats) -> Floats:
+def unit_embeddings(state: Tensors, beats: Floats) -> Floats:
     return clipped_rows(unit(PulseNetwork.holding(state).embed(beats)), 1.0)
-
-
-def _log_odds(state: Tensors, embeddings: Floats) -> Floats:
-    logits = embeddings @ state[HEAD].T
-    normalised: Floats = log_softmax(logits, axis=1) if len(logits) else logits
-    return normalised

@@ -30,6 +30,13 @@ class Tally:
     blinding: int = 0
     counted: list[Cohort] = field(default_factory=list)
     dropped: list[Dropped] = field(default_factory=list)
+    sites: dict[bytes, "Tally"] = field(default_factory=dict)
+    """The same for each edge server."""
+
+    def add(self, cohort: Cohort, total: Ints, blinding: int) -> None:
+        self.total = self.total + total
+        self.blinding = (self.blinding + blinding) % ORDER
+        self.counted.append(cohort)
 
     @property
     def devices(self) -> int:
@@ -100,17 +107,19 @@ class Cohorts:
             return "key_lost"
         cohort, payload = detach(Cohort, message)
         size, commitment = len(cohort.receipts), verification.combined_commitment([cohort])
+        site = tally.sites.get(cohort.edge) or Tally(np.zeros_like(tally.total))
         try:
             active_edge(self._log.member(cohort.edge))
             total, blinding = ckks.unseal(payload, self._plan.recipe.length, secret_key)
             verification.check_sum(self._plan, total, size, blinding, commitment)
             # Cohorts can each be possible and their total not, and devices would refuse that.
             verification.check_possible(self._plan, tally.total + total, tally.devices + size)
+            verification.check_possible(self._plan, site.total + total, site.devices + size)
         except Refused as fault:
             return fault.code
-        tally.total = tally.total + total
-        tally.blinding = (tally.blinding + blinding) % ORDER
-        tally.counted.append(cohort)
+        tally.add(cohort, total, blinding)
+        site.add(cohort, total, blinding)
+        tally.sites[cohort.edge] = site
         return None
 
 

@@ -8,14 +8,12 @@ from pathlib import Path
 from bioauth._arrays import Tensors
 from bioauth._errors import InputError
 from bioauth._files import write_atomically
-from bioauth._protocol import verification
 from bioauth._protocol.attachments import (
     ATTACHMENTS_FOLDER,
     LOG_FILE,
     Attachments,
     decode_state,
     encode_state,
-    encode_sum,
 )
 from bioauth._protocol.errors import Refused, StateError
 from bioauth._protocol.messages import Cohort, JoinRequest
@@ -23,11 +21,11 @@ from bioauth._protocol.records import (
     EdgeRegistration,
     Genesis,
     Join,
-    Opening,
     Plan,
     Record,
     Result,
     Revocation,
+    Seat,
     Terms,
     decode_record,
 )
@@ -35,15 +33,17 @@ from bioauth._protocol.registry import active_edge
 from bioauth._protocol.signing import check_signature, sign
 from bioauth._protocol.wire import decode, detach, digest, encode
 from bioauth._sealing.quantise import Quantiser
+from bioauth_models.strategies.base import CLASSES, Notes, classes_in
+from bioauth_models.strategies.serving import check_terms, seated
 from bioauth_models.tasks.base import Task
-from bioauth_server.central.cohorts import Cohorts, Tally
+from bioauth_server.central.cohorts import Cohorts
 from bioauth_server.central.invites import Invites
 from bioauth_server.central.keys import Keys
+from bioauth_server.central.results import notes_of, result_of
 from bioauth_server.storage.database import Database
 from bioauth_server.storage.log import Log, LogKeeper
 
 _WEEK = 7 * 24 * 3600
-_MAX_DROPPED_LISTED = 1000  # keeps a result within the size of a record
 
 
 class Coordinator(LogKeeper):
@@ -71,6 +71,11 @@ class Coordinator(LogKeeper):
         self._keys = Keys(folder / "keys")
         if (head.key, head.task) != (self._keys.signing.public_key, task.name):
             raise StateError(f"The log in {folder} is for another signing key or another task.")
+        if head.strategy != task.strategy.name:
+            raise StateError(
+                f"The federation in {folder} was founded with the strategy {head.strategy}, "
+                f"not {task.strategy.name}. Set that again, or found a new federation."
+            )
         self.federation = head.federation
         self._destroy_stale_keys()
 
@@ -78,13 +83,22 @@ class Coordinator(LogKeeper):
     def state(self) -> Tensors:
         return decode_state(self._attachments.get(self.head.state))
 
+    @property
+    def notes(self) -> Notes:
+        """What the strategy last noted, such as each site's contribution."""
+        with self._database.reading() as connection:
+            return self._notes(Log(connection))
+
     def attachment(self, name: bytes) -> bytes:
         return self._attachments.get(name)
 
     def invite(self, *, label: int = 0, seconds: float = _WEEK) -> bytes:
         """A new invite for one device. It is a secret, and each call makes another."""
+        state = self.state
         if label < 0:
-            raise InputError("A label is a row of the roster, counted from 0.")
+            raise InputError("A label is a roster's row or a fleet's group, counted from 0.")
+        if CLASSES in state and label >= classes_in(state):
+            raise InputError(f"This federation's labels run from 0 to {classes_in(state) - 1}.")
         with self._database.writing() as connection:
             invites = Invites(connection, self._keys, self.federation)
             return encode(invites.issue(label=label, expires=int(self._clock() + seconds)))
@@ -123,10 +137,16 @@ class Coordinator(LogKeeper):
             if head.plan or number <= head.round:
                 raise Refused("wrong_round", f"Close round {head.round}, then open a later one.")
             state = decode_state(self._attachments.get(head.state))
+            strategy, devices = self._task.strategy, [device.hex() for device in log.devices()]
+            check_terms(strategy, terms)
+            recipe, seats = seated(
+                strategy, self._task.recipe(state), self._notes(log), devices, terms.min_cohort
+            )
             plan = Plan(
                 round=number,
                 state=head.state,
-                recipe=self._task.recipe(state),
+                recipe=recipe,
+                seats=tuple(Seat(bytes.fromhex(name), weight) for name, weight in seats.items()),
                 terms=terms,
                 step=Quantiser.for_noise(terms.device_noise).step,
                 deadline=int(self._clock() + seconds),
@@ -158,7 +178,8 @@ class Coordinator(LogKeeper):
                     raise Refused("wrong_round", f"Round {plan.round} is open, not {number}.")
                 cohorts = Cohorts(connection, plan)
                 tally = cohorts.tally(self._keys.round_key(plan.encryption_key))
-                line = self._append(log, self._result(plan, tally))
+                strategy, notes = self._task.strategy, self._notes(log)
+                line = self._append(log, result_of(plan, tally, strategy, notes, self._attachments))
                 cohorts.discard()
         self._destroy_stale_keys()
         return line
@@ -180,9 +201,14 @@ class Coordinator(LogKeeper):
             raise StateError(f"{self._folder} holds no federation. Check the path, or found one.")
         key = Keys.create(self._folder / "keys").signing
         name = self._attachments.put(encode_state(state))
-        genesis = sign(Genesis(key=key.public_key, task=self._task.name, state=name), key)
+        task, strategy = self._task.name, self._task.strategy.name
+        genesis = sign(Genesis(key=key.public_key, task=task, strategy=strategy, state=name), key)
         log.pin(genesis.id)
         log.append(genesis)
+
+    def _notes(self, log: Log) -> Notes:
+        line = log.last_result()
+        return notes_of(decode(Result, line), self._attachments.get) if line else {}
 
     def _append(self, log: Log, record: Record) -> bytes:
         head = log.head()
@@ -190,24 +216,6 @@ class Coordinator(LogKeeper):
         line = encode(sign(linked, self._keys.signing))
         log.append(decode_record(line))  # so that nothing is logged which a follower can't read
         return line
-
-    def _result(self, plan: Plan, tally: Tally) -> Result:
-        dropped = tuple(tally.dropped[:_MAX_DROPPED_LISTED])
-        if not tally.counted:
-            return Result(round=plan.round, state=plan.state, dropped=dropped)
-        put = self._attachments.put
-        opening = Opening(
-            devices=tally.devices,
-            sum=put(encode_sum(tally.total)),
-            commitment=verification.combined_commitment(tally.counted),
-            blinding=tally.blinding.to_bytes(32),
-            cohorts=put(b"".join(encode(cohort) + b"\n" for cohort in tally.counted)),
-        )
-        state = decode_state(self._attachments.get(plan.state))
-        stepped = put(
-            encode_state(verification.next_state(state, plan, tally.total, tally.devices))
-        )
-        return Result(round=plan.round, state=stepped, opening=opening, dropped=dropped)
 
     def _destroy_stale_keys(self) -> None:
         with self._database.writing() as connection:

@@ -8,7 +8,7 @@ import sqlalchemy as sql
 
 from bioauth._protocol.chain import Head, advance
 from bioauth._protocol.errors import StateError
-from bioauth._protocol.records import Plan, Record, Result
+from bioauth._protocol.records import Join, Plan, Record, Result
 from bioauth._protocol.registry import Member, changed_member
 from bioauth._protocol.wire import decode, encode
 from bioauth_server.storage.database import Database
@@ -46,6 +46,12 @@ class Log:
         row = self._connection.execute(_MEMBERS.select().where(_MEMBERS.c.id == member_id)).first()
         return Member(*row) if row else None
 
+    def devices(self) -> list[bytes]:
+        """The ids of those that aren't revoked, oldest first."""
+        active = (_MEMBERS.c.role == Join.TYPE, _MEMBERS.c.revoked.is_(None))
+        query = sql.select(_MEMBERS.c.id).where(*active).order_by(_MEMBERS.c.joined)
+        return list(self._connection.scalars(query))
+
     def append(self, record: Record) -> None:
         head = advance(self.head(), record)
         if member := changed_member(record, self.member):
@@ -69,6 +75,13 @@ class Log:
             _RECORDS.c.type == kind.TYPE, _RECORDS.c.round == number
         )
         line: bytes | None = self._connection.scalar(query)
+        return line
+
+    def last_result(self) -> bytes | None:
+        query = sql.select(_RECORDS.c.line).where(_RECORDS.c.type == Result.TYPE)
+        line: bytes | None = self._connection.scalar(
+            query.order_by(_RECORDS.c.round.desc()).limit(1)
+        )
         return line
 
 

@@ -1,0 +1,174 @@
+"""The one interface for balance and fairness: a device hook, a server hook and a selector."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from bioauth._arrays import Floats, Ints, Tensors
+from bioauth._protocol.step import Recipe
+
+HEAD = "roster.weight"
+CLASSES = "statistics.classes"
+ROUNDS = "statistics.rounds"
+PULL = "statistics.pull"
+
+Notes = dict[str, Any]
+"""What a strategy remembers between rounds, as JSON. The log publishes it."""
+Seats = dict[str, float]
+"""The devices that may take part, by id, each with a weight from 0 to 1."""
+
+
+@dataclass(frozen=True)
+class Statistic:
+    """A sum over beats, to which one beat adds at most 1 in L2 norm."""
+
+    name: str
+    size: int
+    share: float
+    """Of the squared sensitivity, and so of the privacy budget. The task keeps the rest."""
+    memory: float = 0.95
+    """The state holds the mean of the rounds' totals, keeping at most this much of the past."""
+
+
+@dataclass(frozen=True)
+class Batch:
+    """A device's beats as the model sees them, one to a row."""
+
+    embeddings: Floats
+    labels: Ints
+    losses: Floats
+    classes: int
+
+
+@dataclass(frozen=True)
+class Site:
+    """One edge server's verified cohorts, added up."""
+
+    id: str
+    devices: tuple[str, ...]
+    total: Floats
+
+
+@dataclass(frozen=True)
+class Round:
+    """All that the central server knows as a round closes."""
+
+    state: Tensors
+    recipe: Recipe
+    seats: Seats
+    notes: Notes
+    sites: Sequence[Site]
+    reports: Mapping[str, Floats]
+    """By device, each with that device's own noise."""
+
+    @property
+    def sizes(self) -> Floats:
+        return np.array([len(site.devices) for site in self.sites], dtype=float)
+
+    @property
+    def gradients(self) -> Floats:
+        """A row for each site: the mean of its devices' gradients."""
+        sums = np.array([site.total[: self.recipe.trained] for site in self.sites])
+        means: Floats = sums / self.sizes[:, None]
+        return means
+
+    def statistic(self, name: str) -> Floats:
+        """A row for each site: this round's total of one of the strategy's statistics."""
+        offset = 0
+        for segment in self.recipe.segments:
+            if segment.tensor == name:
+                rows = [site.total[offset : offset + segment.length] for site in self.sites]
+                return np.array(rows) * (segment.gain / (1 - segment.keep))
+            offset += segment.length
+        raise KeyError(name)
+
+
+@dataclass(frozen=True)
+class Review:
+    notes: Notes
+    weights: Floats | None = None
+    """A factor for each site's gradient. With them, the result publishes each site's sum."""
+
+
+@dataclass(frozen=True)
+class Strategy:
+    """Plain federated averaging. A method overrides the hooks that it needs."""
+
+    name: ClassVar[str] = "fedavg"
+    family: ClassVar[str] = "baseline"
+    summary: ClassVar[str] = "Every beat counts the same."
+    tasks: ClassVar[tuple[str, ...]] = ("fleet", "roster")
+    misfit: ClassVar[str] = "it needs an output for each class, which only a roster has"
+    """Why it doesn't fit the other task."""
+    reveals: ClassVar[str] = "totals"
+    """One of step.REVEALS."""
+    discloses: ClassVar[str] = "the fleet's noised gradient"
+    participation: ClassVar[float] = 1.0
+    """About what share of a site's devices it seats in a round."""
+
+    # The device hook. A beat's treatment may depend on that beat and on the public state, never
+    # on the device's other beats: that is what keeps the sensitivity at 1.
+
+    def statistics(self, task: str, classes: int, width: int) -> tuple[Statistic, ...]:
+        """What devices add to the sealed sum. `width` is an embedding's."""
+        return ()
+
+    def report(self, classes: int) -> Statistic | None:
+        """What each device tells on its own, under the whole of the round's noise."""
+        return None
+
+    def measure(self, batch: Batch) -> dict[str, Floats]:
+        """The statistics and the report, by name."""
+        return {}
+
+    def class_weights(self, state: Tensors) -> Floats:
+        """From 0 to 1, applied after clipping."""
+        return np.ones(classes_in(state))
+
+    def beat_weights(self, batch: Batch) -> Floats:
+        """Likewise, in a roster."""
+        return np.ones(len(batch.labels))
+
+    def offsets(self, state: Tensors) -> Floats:
+        """Added to a roster's logits in training."""
+        return np.zeros(classes_in(state))
+
+    def radius(self, state: Tensors) -> float:
+        """The most that one fleet device may pull, if PULL is among the statistics."""
+        return np.inf
+
+    def personal(self, head: Floats, embeddings: Floats, labels: Ints) -> Floats:
+        """The roster that this device uses. It never leaves the device."""
+        return head
+
+    # The selector.
+
+    def select(self, notes: Notes, devices: Sequence[str], least: int) -> Seats | None:
+        """None seats everyone. A site that is left with fewer than `least` releases nothing."""
+        return None
+
+    # The server hook. It sees noised sums and reports alone, so it costs no privacy.
+
+    def pace(self, state: Tensors) -> float:
+        """A factor on the step, to make up for class weights below 1."""
+        return 1.0
+
+    def review(self, closed: Round) -> Review:
+        """After every round, even one in which no site counted."""
+        return Review({})
+
+    def calibrated(self, state: Tensors) -> Floats:
+        """The roster to publish, from the last state."""
+        return state[HEAD]
+
+
+def classes_in(state: Tensors) -> int:
+    """A roster's people, or a fleet's declared groups."""
+    return int(state[CLASSES].item())
+
+
+def rounds_in(state: Tensors) -> int:
+    """How many rounds have moved this state."""
+    return int(state[ROUNDS].item())

@@ -1,0 +1,39 @@
+"""The fleet's noised class counts, which several methods share."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from bioauth._arrays import Floats, Tensors
+from bioauth_models.strategies.base import Batch, Statistic, Strategy
+
+COUNTS = "statistics.class_counts"
+
+
+@dataclass(frozen=True)
+class Counting(Strategy):
+    discloses: ClassVar[str] = (
+        "each class's noised count of beats, which is one device's if it alone holds the class"
+    )
+    count_share: float = 0.04
+
+    def statistics(self, task: str, classes: int, width: int) -> tuple[Statistic, ...]:
+        return (Statistic(COUNTS, classes, self.count_share),)
+
+    def measure(self, batch: Batch) -> dict[str, Floats]:
+        return {COUNTS: histogram(batch)}
+
+    def pace(self, state: Tensors) -> float:
+        return float(1 / np.average(self.class_weights(state), weights=counts(state)))
+
+
+def histogram(batch: Batch) -> Floats:
+    return np.bincount(batch.labels, minlength=batch.classes).astype(float)
+
+
+def counts(state: Tensors) -> Floats:
+    """A count below zero shows how far the noise reaches, so none is taken to be smaller."""
+    noised = state[COUNTS].astype(float)
+    floored: Floats = np.maximum(noised, max(-noised.min(), 1.0))
+    return floored

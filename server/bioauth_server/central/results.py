@@ -1,0 +1,75 @@
+"""From a round's tally to its result, by way of the strategy's server hook."""
+
+import json
+from dataclasses import replace
+
+from bioauth._arrays import Tensors
+from bioauth._protocol import verification
+from bioauth._protocol.attachments import Attachments, Fetch, decode_state, encode_state, encode_sum
+from bioauth._protocol.records import Opening, Plan, Result, SiteOpening
+from bioauth._protocol.reports import read_report
+from bioauth._protocol.wire import canonical_json, encode
+from bioauth_models.strategies.base import Notes, Round, Site, Strategy
+from bioauth_server.central.cohorts import Tally
+
+_MAX_DROPPED_LISTED = 1000  # keeps a result within the size of a record
+
+
+def result_of(
+    plan: Plan, tally: Tally, strategy: Strategy, notes: Notes, files: Attachments
+) -> Result:
+    """Unsigned, with its attachments stored."""
+    state = decode_state(files.get(plan.state))
+    review = strategy.review(_as_round(plan, state, tally, notes))
+    result = Result(
+        round=plan.round,
+        state=plan.state,
+        dropped=tuple(tally.dropped[:_MAX_DROPPED_LISTED]),
+        notes=files.put(canonical_json(review.notes)) if review.notes else None,
+    )
+    if not tally.counted:
+        return result
+    sites: list[SiteOpening] = []
+    if review.weights is None:
+        stepped = verification.next_state(state, plan, tally.total, tally.devices)
+    else:
+        for (edge, site), weight in zip(tally.sites.items(), review.weights, strict=True):
+            sites.append(_site_opening(edge, site, float(weight), files))
+        totals = [site.total for site in tally.sites.values()]
+        stepped = verification.next_state_by_site(state, plan, sites, totals)
+    opening = Opening(
+        devices=tally.devices,
+        sum=files.put(encode_sum(tally.total)),
+        commitment=verification.combined_commitment(tally.counted),
+        blinding=tally.blinding.to_bytes(32),
+        cohorts=files.put(b"".join(encode(cohort) + b"\n" for cohort in tally.counted)),
+        sites=tuple(sites),
+    )
+    return replace(result, state=files.put(encode_state(stepped)), opening=opening)
+
+
+def notes_of(result: Result, fetch: Fetch) -> Notes:
+    notes: Notes = json.loads(fetch(result.notes)) if result.notes else {}
+    return notes
+
+
+def _as_round(plan: Plan, state: Tensors, tally: Tally, notes: Notes) -> Round:
+    sites, reports = [], {}
+    for edge, site in tally.sites.items():
+        receipts = {each.device.hex(): each for cohort in site.counted for each in cohort.receipts}
+        sites.append(Site(edge.hex(), tuple(receipts), plan.quantiser.dequantise(site.total)))
+        if plan.recipe.report:
+            reports |= {name: read_report(plan, each.report) for name, each in receipts.items()}
+    seats = {device.hex(): weight for device, weight in plan.weights.items()}
+    return Round(state, plan.recipe, seats, notes, sites, reports)
+
+
+def _site_opening(edge: bytes, site: Tally, weight: float, files: Attachments) -> SiteOpening:
+    return SiteOpening(
+        edge=edge,
+        weight=weight,
+        devices=site.devices,
+        sum=files.put(encode_sum(site.total)),
+        commitment=verification.combined_commitment(site.counted),
+        blinding=site.blinding.to_bytes(32),
+    )
