@@ -6,14 +6,16 @@ from pathlib import Path
 
 import numpy as np
 
+from bioauth._arrays import Tensors
 from bioauth._cli.command import Outcome, Runner
 from bioauth._errors import InputError
+from bioauth._model import Model
 from bioauth._progress import note
 from bioauth_lab.evaluation import inputs
 from bioauth_lab.evaluation.cautions import cautions_about
 from bioauth_lab.evaluation.protocols import PROTOCOLS, sittings_by_person
 from bioauth_lab.evaluation.tables import aligned
-from bioauth_lab.experiments import EXPERIMENTS, run_experiment
+from bioauth_lab.experiments import EXPERIMENTS, FEDERATED, run_experiment
 from bioauth_lab.experiments.experiment import Setup
 
 MAX_PEOPLE = 50
@@ -44,9 +46,13 @@ def _run(arguments: Namespace) -> Outcome:
         raise InputError(f"--seed must be 0 or more, not {arguments.seed}.")
     protocol = _SETS[arguments.dataset]
     model = inputs.open_model(arguments.model)
-    people = sittings_by_person(
-        inputs.open_dataset(protocol.dataset, model, arguments), protocol.pick
-    )
+    dataset = inputs.open_dataset(protocol.dataset, model, arguments)
+    network: Tensors = {}
+    if arguments.name in FEDERATED:
+        model, network = _start(arguments.model, dataset.people)
+        if protocol.role == "test":
+            protocol = replace(protocol, pick=list, people=None)
+    people = sittings_by_person(dataset, protocol.pick)
     if len(people) > MAX_PEOPLE:
         note(f"Using {MAX_PEOPLE} of the {len(people)} people, chosen by the seed.")
         order = np.random.default_rng(arguments.seed).permutation(list(people)).tolist()
@@ -54,7 +60,7 @@ def _run(arguments: Namespace) -> Outcome:
     out = arguments.out or Path("run", arguments.name, arguments.dataset)
     out.mkdir(parents=True, exist_ok=True)
 
-    findings = run_experiment(arguments.name, Setup(model, people, arguments.seed))
+    findings = run_experiment(arguments.name, Setup(model, people, arguments.seed, network))
     files = list(map(str, findings.write(out, arguments.seed)))
 
     warnings = cautions_about(model, protocol, people)
@@ -63,7 +69,7 @@ def _run(arguments: Namespace) -> Outcome:
         f"{arguments.name} on {arguments.dataset}, {len(people)} people",
         *inputs.warning_lines(warnings.values(), arguments),
         "",
-        aligned([["Setting", "Method", "Metric", "Value"], *rows]),
+        findings.summary or aligned([["Setting", "Method", "Metric", "Value"], *rows]),
         "",
         f"Wrote {', '.join(files)}",
     ]
@@ -76,3 +82,12 @@ def _run(arguments: Namespace) -> Outcome:
         "files": files,
     }
     return Outcome("\n".join(lines), data)
+
+
+def _start(source: str | None, people: list[str]) -> tuple[Model, Tensors]:
+    # These bring in torch, which the other experiments don't need.
+    from bioauth_models.checkpoint import Checkpoint, pick_start
+    from bioauth_models.export import to_onnx
+
+    start = Checkpoint.load(source) if source else pick_start(people)[1]
+    return Model(to_onnx(start)), start.tensors

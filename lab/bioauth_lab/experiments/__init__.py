@@ -9,7 +9,10 @@ EXPERIMENTS = {
     "month": "days of normal use: first-try successes, fallbacks and lockouts",
     "drift": "whether a stranger can pull a template towards themselves",
     "unlinkability": "whether two stores' helper data shows that they hold one person",
+    "identity-check": "the accuracy of the edge server's identity check against ε",
 }
+FEDERATED: set[str] = set()
+"""Those that train a federation of everyone in a set, from a checkpoint that never saw them."""
 
 
 def run_experiment(name: str, setup: Setup) -> Findings:

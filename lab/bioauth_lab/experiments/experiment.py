@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from matplotlib.figure import Figure
 
+from bioauth._arrays import Tensors
 from bioauth._files import write_atomically
 from bioauth._model import Model
 from bioauth_lab.datasets import Sitting
@@ -22,6 +23,8 @@ class Setup:
     """The people under test, each with their sittings in order."""
     seed: int
     """For the experiment's own choices. Keys and salts still come from the operating system."""
+    network: Tensors = field(default_factory=dict)
+    """For an experiment that trains: the weights of `model`."""
 
 
 class Result(NamedTuple):
@@ -29,23 +32,31 @@ class Result(NamedTuple):
     method: str
     metric: str
     value: float
+    seed: int | None = None
+    """If it isn't the setup's."""
 
 
 @dataclass
 class Findings:
     results: list[Result] = field(default_factory=list)
     plots: dict[str, Figure] = field(default_factory=dict)
+    summary: str = ""
+    """Printed in place of the results, where they are too many to read."""
 
-    def add(self, setting: str, method: str, metrics: Mapping[str, float]) -> None:
+    def add(
+        self, setting: str, method: str, metrics: Mapping[str, float], *, seed: int | None = None
+    ) -> None:
         """Rates are fractions. Leave out a metric that had no cases."""
-        self.results += [Result(setting, method, name, float(metrics[name])) for name in metrics]
+        self.results += [
+            Result(setting, method, name, float(value), seed) for name, value in metrics.items()
+        ]
 
     def write(self, folder: Path, seed: int) -> list[Path]:
         table = io.StringIO()
         writer = csv.writer(table, lineterminator="\n")
         writer.writerow(["setting", "method", "seed", "metric", "value"])
-        for setting, method, metric, value in self.results:
-            writer.writerow([setting, method, seed, metric, f"{value:.6g}"])
+        for setting, method, metric, value, own in self.results:
+            writer.writerow([setting, method, seed if own is None else own, metric, f"{value:.6g}"])
         files = {folder / "results.csv": table.getvalue().encode()}
         files |= {
             folder / f"{name}.png": rendered(plot, "png") for name, plot in self.plots.items()
