@@ -81,6 +81,21 @@ def check_range(name: str, value: float, within: tuple[float, float]) -> None:
         raise ConfigError(f"{name} must be from {within[0]:g} to {within[1]:g}, not {value}.")
 
 
+def check_ranges(config: Any) -> None:
+    """For a config that was made in code."""
+    for each in fields(config):
+        value = getattr(config, each.name)
+        if is_dataclass(value):
+            check_ranges(value)
+        elif within := each.metadata.get("within"):
+            check_range(each.name, value, within)
+
+
+def url_of(http: Http, port: int | None = None) -> str:
+    host = f"[{http.host}]" if ":" in http.host else http.host
+    return f"{'https' if http.tls_key else 'http'}://{host}:{port or http.port}"
+
+
 def _build(kind: Any, table: dict[str, Any], prefix: str) -> Any:
     known, hints = {each.name: each for each in fields(kind)}, get_type_hints(kind)
     if strays := sorted(table.keys() - known.keys()):

@@ -1,8 +1,13 @@
 """A server's Prometheus metrics. No label holds anything that a client chose."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+Figures = Callable[[], Mapping[str, tuple[str, float]]]
+"""Gives each name's meaning and value."""
 
 
 class Metrics:
@@ -22,6 +27,10 @@ class Metrics:
         """`read` is called at each scrape."""
         Gauge(f"bioauth_{name}", meaning, registry=self.registry).set_function(read)
 
+    def gauges(self, read: Figures) -> None:
+        """Several gauges from one call at each scrape."""
+        self.registry.register(_Gauges(read))
+
     def observe(self, route: str, status: int, seconds: float, code: str | None) -> None:
         self._requests.labels(route, status).inc()
         self._seconds.labels(route).observe(seconds)
@@ -32,3 +41,12 @@ class Metrics:
         """By code, since the server started."""
         samples = [sample for family in self._refusals.collect() for sample in family.samples]
         return {s.labels["code"]: int(s.value) for s in samples if s.name.endswith("_total")}
+
+
+class _Gauges(Collector):
+    def __init__(self, read: Figures) -> None:
+        self._read = read
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        for name, (meaning, value) in self._read().items():
+            yield GaugeMetricFamily(f"bioauth_{name}", meaning, value=value)

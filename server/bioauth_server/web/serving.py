@@ -1,6 +1,5 @@
 """Running an app until SIGTERM or Ctrl-C, with its background work beside it."""
 
-import ipaddress
 import logging
 import signal
 import socket
@@ -15,35 +14,23 @@ from fastapi import FastAPI
 from filelock import FileLock, Timeout
 
 from bioauth._errors import BioAuthError, InputError
-from bioauth_server.web.config import ConfigError, Http
+from bioauth._http.address import checked_url, is_loopback
+from bioauth_server.web.config import ConfigError, Http, url_of
 from bioauth_server.web.connection import impatient_protocol
 from bioauth_server.web.logs import log_crash, log_event, start_logging
 
 _SHUTDOWN_SECONDS = 20
 
 
-def is_loopback(host: str) -> bool:
-    """Names aren't looked up: what one resolves to can change."""
-    try:
-        return host == "localhost" or ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return False
-
-
 def check_exposure(http: Http) -> None:
     if bool(http.tls_certificate) != bool(http.tls_key):
         raise ConfigError("TLS needs both http.tls_certificate and http.tls_key.")
-    if not (is_loopback(http.host) or http.tls_key or http.behind_proxy):
+    if not (is_loopback(checked_url(url_of(http, 1))) or http.tls_key or http.behind_proxy):
         raise ConfigError(
             f"Serving on {http.host!r} would put tokens on the network in the clear. Set "
             "http.tls_certificate and http.tls_key, or http.behind_proxy if a proxy provides TLS.",
             code="needs_tls",
         )
-
-
-def url_of(http: Http, port: int | None = None) -> str:
-    host = f"[{http.host}]" if ":" in http.host else http.host
-    return f"{'https' if http.tls_key else 'http'}://{host}:{port or http.port}"
 
 
 @contextmanager

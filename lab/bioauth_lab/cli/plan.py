@@ -1,0 +1,101 @@
+"""`bioauth plan`. It stands here because it needs the devices' policies and the server's config."""
+
+import math
+from argparse import ArgumentParser, Namespace
+from dataclasses import replace
+from pathlib import Path
+
+from bioauth._cli.command import Outcome, Runner
+from bioauth._errors import InputError
+from bioauth._protocol.errors import Refused
+from bioauth._protocol.records import MAX_MIN_COHORT, Terms
+from bioauth_edge.ledger import Charge, Ledger, spent
+from bioauth_edge.policy import TIERS, Policy
+from bioauth_server.central.config import Config, Privacy, central_folder
+from bioauth_server.cli.schedule import add_privacy_options, privacy_from
+from bioauth_server.web.config import check_range, load_config
+
+_MOST_ROUNDS = 2**20
+
+
+def plan(parser: ArgumentParser) -> Runner:
+    add = parser.add_argument
+    add("folder", nargs="?", type=Path, metavar="DIR", help="start from this server's config")
+    add("--devices", type=int, required=True, metavar="N", help="the size of the fleet")
+    add("--edges", type=int, default=1, metavar="N", help="its edge servers (default: 1)")
+    add("--turnout", type=float, default=1.0, help="the share that uploads in a round (default: 1)")
+    add_privacy_options(parser)
+    parser.epilog = "It changes nothing, and exits 1 if an edge server can't expect a cohort."
+    return _run
+
+
+def _run(arguments: Namespace) -> Outcome:
+    check_range("--devices", arguments.devices, (1, 10**9))
+    check_range("--edges", arguments.edges, (1, 1000))
+    if not 0 < arguments.turnout <= 1:
+        raise InputError("--turnout is a share above 0 and at most 1. For 70%, pass 0.7.")
+    folder = arguments.folder
+    base = load_config(Config, central_folder(folder)).privacy if folder else Privacy()
+    privacy = privacy_from(arguments, base)
+    terms, k = privacy.terms, privacy.min_cohort
+    cost = spent((Charge(terms, privacy.rounds),), privacy.delta)
+    each = spent((Charge(terms, 1),), privacy.delta)
+    smallest, updates = arguments.devices // arguments.edges, arguments.devices * arguments.turnout
+    chance = _chance_of_cohort(smallest, arguments.turnout, k)
+    in_mean = terms.device_noise / math.sqrt(max(updates, 1))
+    tiers = {name: _verdict(policy, terms) for name, policy in TIERS.items()}
+
+    lines = [
+        f"Noise       σ = {terms.noise:.3g} in a sum of {k}; {terms.device_noise:.3g} from each "
+        f"device; {in_mean:.3g} in the mean of {updates:.0f} updates",
+        f"One round   cohort ε {each.epsilon:.3g}, local ε {each.local_epsilon:.3g}",
+        f"{f'{privacy.rounds} rounds':<11} cohort ε {cost.epsilon:.3g}, local ε "
+        f"{cost.local_epsilon:.3g}, for one {privacy.unit} at δ = {privacy.delta:g}",
+        f"Cohorts     an edge server with {smallest} devices reaches {k} in {chance:.1%} of rounds",
+        *(f"{f'Tier {name}':<11} {verdict['message']}" for name, verdict in tiers.items()),
+    ]
+    larger = min(int(smallest * arguments.turnout / 2), MAX_MIN_COHORT)
+    if chance < 0.5:
+        lines.append("Devices would spend budget for nothing. Lower --min-cohort or --edges.")
+    elif larger >= 2 * k:
+        lines.append(f"--min-cohort {larger} would cut the noise, and raise the local ε.")
+    data = {
+        "noise": terms.noise,
+        "device_noise": terms.device_noise,
+        "noise_in_mean": in_mean,
+        "rounds": privacy.rounds,
+        "min_cohort": k,
+        "privacy_unit": privacy.unit,
+        "delta": privacy.delta,
+        "epsilon": cost.epsilon,
+        "local_epsilon": cost.local_epsilon,
+        "epsilon_per_round": each.epsilon,
+        "local_epsilon_per_round": each.local_epsilon,
+        "chance_of_cohort": chance,
+        "tiers": tiers,
+    }
+    return Outcome("\n".join(lines), data, ok=chance >= 0.5)
+
+
+def _chance_of_cohort(devices: int, turnout: float, k: int) -> float:
+    """If each device turns up independently."""
+    from scipy.special import bdtrc
+
+    return float(bdtrc(k - 1, devices, turnout)) if devices >= k else 0.0
+
+
+def _verdict(tier: Policy, terms: Terms) -> dict[str, object]:
+    """For how many rounds a device on this tier would use one recording."""
+    policy = replace(tier, privacy_unit=terms.privacy_unit)
+    try:
+        policy.affordable(terms, Ledger(), ["any"])
+    except Refused as refusal:
+        return {"rounds": 0, "refusal": refusal.code, "message": f"refuses. {refusal}"}
+    allowed, refused = 1, _MOST_ROUNDS
+    while refused - allowed > 1:
+        middle = (allowed + refused) // 2
+        if policy.allows((Charge(terms, middle),)):
+            allowed = middle
+        else:
+            refused = middle
+    return {"rounds": allowed, "refusal": None, "message": f"rounds for each budget: {allowed}"}

@@ -1,0 +1,149 @@
+"""A coordinator as an operator runs it: from a folder with a config, and with people to admit."""
+
+import secrets
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+import sqlalchemy as sql
+
+from bioauth._arrays import Tensors
+from bioauth._errors import InputError
+from bioauth._files import write_atomically
+from bioauth._http.invite_token import InviteToken
+from bioauth._protocol.errors import Refused, StateError
+from bioauth._protocol.records import EdgeRegistration, Join, Revocation
+from bioauth._protocol.wire import digest, encode
+from bioauth_models.strategies.base import classes_in
+from bioauth_models.strategies.serving import check_terms
+from bioauth_models.tasks import Task, get_task
+from bioauth_server.central.config import TOKEN_FILE, Config
+from bioauth_server.central.coordinator import Coordinator
+from bioauth_server.central.directory import Directory, EdgeServer
+from bioauth_server.central.invites import Invites
+from bioauth_server.storage.log import Log
+
+_MIN_TOKEN_LENGTH = 32
+
+
+@dataclass(frozen=True)
+class Invitation:
+    token: str
+    edge: str
+    url: str
+    label: int
+
+
+def task_of(config: Config) -> Task:
+    task = get_task(config.task, config.strategy)
+    check_terms(task.strategy, config.privacy.terms)
+    return task
+
+
+def write_operator_token(folder: Path) -> None:
+    write_atomically(folder / TOKEN_FILE, secrets.token_hex(32).encode() + b"\n", private=True)
+
+
+class Central(Coordinator):
+    def __init__(
+        self,
+        folder: Path,
+        config: Config,
+        *,
+        first_state: Tensors | None = None,
+        clock: Callable[[], float] = time.time,
+    ) -> None:
+        self.folder, self.config, self.clock, self.task = folder, config, clock, task_of(config)
+        url = config.database_url or None
+        super().__init__(folder, self.task, first_state=first_state, database_url=url, clock=clock)
+
+    @contextmanager
+    def reading(self) -> Iterator[sql.Connection]:
+        with self._database.reading() as connection:
+            yield connection
+
+    def operator_token(self) -> bytes:
+        """Read afresh each time, so that replacing the file shuts the old token out."""
+        token = (self.folder / TOKEN_FILE).read_bytes().strip()
+        if len(token) < _MIN_TOKEN_LENGTH:
+            raise StateError(f"{TOKEN_FILE} must hold {_MIN_TOKEN_LENGTH} or more random letters.")
+        return token
+
+    def add_edge(self, public_key: bytes, url: str, name: str | None = None) -> EdgeServer:
+        """Register an edge server, or change the address or name of one."""
+        with self._database.writing() as connection:
+            log = Log(connection)
+            if public_key not in log.head().edges:
+                self._append(log, EdgeRegistration(key=public_key))
+            return Directory(connection).describe_edge(digest(public_key), url, name)
+
+    def invitations(
+        self,
+        count: int,
+        *,
+        seconds: float,
+        edge: str | None = None,
+        group: int = 0,
+        replaces: bytes | None = None,
+    ) -> list[Invitation]:
+        """Invites, dealt to the emptiest edge servers. A replaced device is revoked with that."""
+        with self._database.writing() as connection:
+            directory, now = Directory(connection), self.clock()
+            servers = _named(directory.edges(), edge)
+            if replaces is None:
+                labels = self._labels(directory, count, group)
+            else:
+                self._revoke_device(Log(connection), replaces, count)
+                seats = directory.seats(replaces)
+                labels = [seats[0].label if seats else self._labels(directory, 1, group)[0]]
+                servers = [
+                    each for each in servers if seats and each.id == seats[0].edge
+                ] or servers
+            invites, load = Invites(connection, self._keys, self.federation), directory.load(now)
+            made = []
+            for label in labels:
+                server = min(servers, key=lambda each: load.get(each.id, 0))
+                load[server.id] = load.get(server.id, 0) + 1
+                invite = invites.issue(label=label, expires=int(now + seconds))
+                directory.assign(invite.id, server.id, label)
+                token = InviteToken(encode(invite), server.url, server.id).to_text()
+                made.append(Invitation(token, server.name, server.url, label))
+            return made
+
+    def cancel_invites(self) -> int:
+        with self._database.writing() as connection:
+            return Directory(connection).cancel_invites()
+
+    def _revoke_device(self, log: Log, device: bytes, count: int) -> None:
+        member = log.member(device)
+        if count != 1:
+            raise InputError("A lost device is replaced by exactly one invite.")
+        if member is None or member.role != Join.TYPE:
+            raise Refused("unknown_key", "No device has that id.")
+        if member.revoked is None:
+            self._append(log, Revocation(member=device))
+
+    def _labels(self, directory: Directory, count: int, group: int) -> list[int]:
+        """A fleet's invites carry their group, and a roster's each take a free row."""
+        rows, is_roster = classes_in(self.state), self.task.name == "roster"
+        if group >= (1 if is_roster else rows):
+            raise InputError(f"There is no group {group}. 'bioauth init --groups' declares them.")
+        if not is_roster:
+            return [group] * count
+        taken = directory.labels_in_use(self.clock())
+        free = list(islice((row for row in range(rows) if row not in taken), count))
+        if len(free) < count:
+            raise Refused("roster_full", f"Only {len(free)} of the roster's {rows} rows are free.")
+        return free
+
+
+def _named(servers: list[EdgeServer], name: str | None) -> list[EdgeServer]:
+    reachable = [server for server in servers if server.url]
+    chosen = [server for server in reachable if name in (None, server.name, server.id.hex())]
+    if not chosen:
+        names = ", ".join(server.name for server in reachable) or "none; run 'bioauth add-edge'"
+        raise Refused("unknown_edge", f"There is no such edge server. Registered: {names}.")
+    return chosen

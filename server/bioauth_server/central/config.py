@@ -1,0 +1,95 @@
+"""The central server's config.toml."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from bioauth._protocol.records import MAX_MIN_COHORT, Terms
+from bioauth_server.web.config import CONFIG_FILE, DATABASE_HELP, Http, setting
+
+TITLE = "A bioauth central server. Restart it after a change. See docs/operating.md."
+CENTRAL_FOLDER = "central"
+TOKEN_FILE = Path("keys", "operator.token")
+START_FILE = "start.safetensors"
+_YEAR = 365 * 24 * 3600
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rounds:
+    automatic: bool = setting(True, "If false, only 'bioauth round open' opens a round.")
+    devices: int = setting(
+        0,
+        "Open rounds only while this many devices are registered, and never with fewer than "
+        "min_cohort. 0 stands for min_cohort times the number of edge servers.",
+        within=(0, 10**9),
+    )
+    limit: int = setting(
+        0, "Stop once this many rounds have moved the model. 0 never stops.", within=(0, 10**9)
+    )
+    seconds: int = setting(3600, "From a round's opening to its deadline.", within=(1, _YEAR))
+    grace_seconds: int = setting(
+        300, "How long after the deadline to wait for a silent edge server.", within=(0, _YEAR)
+    )
+    interval_seconds: int = setting(
+        0, "The least time from one round's opening to the next's.", within=(0, _YEAR)
+    )
+    close_early: bool = setting(True, "Close a round as soon as every device has uploaded.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Privacy:
+    epsilon: float = setting(
+        2.0,
+        "The noise is set so that 'rounds' rounds cost a recording this much. Each device also "
+        "holds every round to a budget of its own. Try values with 'bioauth plan'.",
+        within=(0.01, 1000),
+    )
+    rounds: int = setting(20, "How many rounds a recording's budget lasts.", within=(1, 10_000))
+    delta: float = setting(1e-5, "The δ that goes with every ε.", within=(1e-15, 0.01))
+    min_cohort: int = setting(
+        10,
+        "k: an edge server releases no sum of fewer updates. A larger k means less noise for each "
+        "device, and so more trust in the others.",
+        within=(1, MAX_MIN_COHORT),
+    )
+    sampling_rate: float = setting(1.0, "The share of beats used in a round.", within=(1e-4, 1))
+    unit: str = setting("beat", 'What ε protects: one "beat", or a whole "person".')
+    max_beats: int = setting(
+        400, "With the unit 'beat', bounds one device's say in a round.", within=(1, 10**6)
+    )
+
+    def __post_init__(self) -> None:
+        self._terms(1.0)
+
+    @cached_property
+    def terms(self) -> Terms:
+        from bioauth_models.accounting import noise_for  # imports torch
+
+        rounds, rate = self.rounds, self.sampling_rate
+        return self._terms(noise_for(self.epsilon, self.delta, rounds=rounds, sampling_rate=rate))
+
+    def _terms(self, noise: float) -> Terms:
+        return Terms(
+            noise=noise,
+            min_cohort=self.min_cohort,
+            sampling_rate=self.sampling_rate,
+            privacy_unit=self.unit,
+            max_norm=1.0 if self.unit == "person" else float(self.max_beats),
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config:
+    task: str = setting("fleet", '"fleet" or "roster". It was fixed when the federation began.')
+    strategy: str = setting("class-balanced", "Fixed too. 'bioauth strategies' lists them.")
+    database_url: str = setting("", DATABASE_HELP)
+    url: str = setting("", "Where operator commands reach this server. Empty follows [http].")
+    rounds: Rounds = field(default_factory=Rounds)
+    privacy: Privacy = field(default_factory=Privacy)
+    http: Http = field(default_factory=Http)
+
+
+def central_folder(path: Path) -> Path:
+    """A command takes the central server's folder, or the one that 'bioauth init' was given."""
+    inside = path / CENTRAL_FOLDER
+    return inside if (inside / CONFIG_FILE).is_file() else path

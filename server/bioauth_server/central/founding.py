@@ -1,0 +1,40 @@
+"""A new central server's folder."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from bioauth._errors import InputError
+from bioauth_models.checkpoint import Checkpoint
+from bioauth_server.central.central import Central, task_of, write_operator_token
+from bioauth_server.central.config import START_FILE, TITLE, Config
+from bioauth_server.storage.database import Database
+from bioauth_server.storage.log import Log
+from bioauth_server.web.config import write_config
+
+
+@contextmanager
+def found(folder: Path, config: Config, model: str, classes: int) -> Iterator[Central]:
+    start = Checkpoint.load(model)
+    state = task_of(config).start(start.tensors, classes=classes)
+    folder.mkdir(mode=0o700)
+    empty_database(folder, config).close()
+    write_config(config, folder, TITLE)
+    write_operator_token(folder)
+    start.save(folder / START_FILE)
+    with closing(Central(folder, config, first_state=state)) as central:
+        yield central
+
+
+def empty_database(folder: Path, config: Config) -> Database:
+    migrations = Path(__file__).parent / "migrations"
+    database = Database(folder / "central.db", config.database_url or None, migrations=migrations)
+    with database.reading() as connection:
+        in_use = Log(connection).federation() is not None
+    if in_use:
+        database.close()
+        raise InputError(
+            "That database already holds a federation. Pass an empty one with --database-url.",
+            code="not_empty",
+        )
+    return database

@@ -1,0 +1,80 @@
+"""The log's rounds in brief, kept up to date as it grows."""
+
+import threading
+from collections import Counter
+from dataclasses import dataclass, field, replace
+
+import sqlalchemy as sql
+
+from bioauth._protocol.records import Genesis, Plan, Record, Result, Terms, decode_record
+from bioauth_models.accounting import epsilon_spent
+from bioauth_server.central.central import Central
+from bioauth_server.storage.tables import table
+
+_RECORDS = table("records", "position", "type", "line")
+_TYPES = [kind.TYPE for kind in (Genesis, Plan, Result)]
+
+
+@dataclass(frozen=True)
+class Round:
+    number: int
+    deadline: int
+    terms: Terms
+    state: bytes
+    devices: int
+    dropped: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Past:
+    first_state: bytes = b""
+    last_plan: Plan | None = None
+    rounds: tuple[Round, ...] = field(default=(), repr=False)
+    counted: int = 0
+    """The rounds that moved the model."""
+
+    def epsilons(self, delta: float, *, until: int | None = None) -> tuple[float, float]:
+        """The cohort's ε and the local ε of a recording that was in every sum that was opened."""
+        rounds = (each for each in self.rounds if until is None or each.number <= until)
+        charges = Counter(each.terms for each in rounds if each.devices or each.dropped).items()
+        shared = [(terms.noise, terms.sampling_rate, count) for terms, count in charges]
+        local = [(terms.device_noise, terms.sampling_rate, count) for terms, count in charges]
+        return epsilon_spent(shared, delta), epsilon_spent(local, delta)
+
+
+class History:
+    def __init__(self, central: Central) -> None:
+        self._central, self._past, self._next = central, Past(), 0
+        self._lock = threading.Lock()
+
+    def read(self) -> Past:
+        with self._lock, self._central.reading() as connection:
+            query = sql.select(_RECORDS.c.line).where(
+                _RECORDS.c.position >= self._next, _RECORDS.c.type.in_(_TYPES)
+            )
+            for line in connection.scalars(query.order_by(_RECORDS.c.position)):
+                record = decode_record(line)
+                self._past, self._next = self._after(self._past, record), record.index + 1
+            return self._past
+
+    def _after(self, past: Past, record: Record) -> Past:
+        match record:
+            case Genesis():
+                return replace(past, first_state=record.state)
+            case Plan():
+                return replace(past, last_plan=record)
+            case Result() if past.last_plan:
+                rounds = (*past.rounds, self._round(past.last_plan, record))
+                return replace(past, rounds=rounds, counted=past.counted + bool(record.opening))
+        return past
+
+    def _round(self, plan: Plan, result: Result) -> Round:
+        opening = result.opening
+        return Round(
+            number=result.round,
+            deadline=plan.deadline,
+            terms=plan.terms,
+            state=result.state,
+            devices=opening.devices if opening else 0,
+            dropped=tuple(cohort.code for cohort in result.dropped),
+        )

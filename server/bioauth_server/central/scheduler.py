@@ -1,0 +1,102 @@
+"""When rounds open and close. All that it must remember is in the log, so a restart is safe."""
+
+import threading
+
+from bioauth._protocol.chain import Head
+from bioauth._protocol.errors import Refused
+from bioauth._protocol.records import Plan, Result
+from bioauth._protocol.wire import decode
+from bioauth_server.central.central import Central
+from bioauth_server.central.directory import Directory
+from bioauth_server.central.history import History
+from bioauth_server.central.reports import Reports
+from bioauth_server.web.logs import log_event
+
+
+class Scheduler:
+    def __init__(self, central: Central) -> None:
+        self.reports, self.history = Reports(), History(central)
+        self.terms = central.config.privacy.terms
+        self._central, self._rules, self._clock = central, central.config.rounds, central.clock
+        self._started = self._clock()
+        self._hurried: tuple[bytes, float] = (b"", 0.0)
+        self._lock = threading.RLock()
+
+    def step(self) -> None:
+        with self._lock:
+            head = self._central.head
+            if head.plan and self._is_over(head, head.plan):
+                self._close(head.plan)
+            elif head.plan and self._everyone_is_in(head, head.plan):
+                self.hurry()
+            if self._central.head.plan is None and self.waiting_for() is None:
+                self.open()
+
+    def open(self) -> Plan:
+        """Open the next round now, unless one is open."""
+        with self._lock:
+            head = self._central.head
+            if head.plan:
+                return head.plan
+            # A restore resumes from the Unix time, which is unused only if no round runs ahead.
+            if head.round + 1 > self._clock():
+                raise Refused("busy", "A round's number can't pass the Unix time. Check the clock.")
+            line = self._central.open_round(head.round + 1, self.terms, seconds=self._rules.seconds)
+            plan = decode(Plan, line)
+            log_event("round_opened", round=plan.round, deadline=plan.deadline)
+            return plan
+
+    def hurry(self) -> Plan:
+        """Ask the edge servers for their cohorts, ahead of the deadline."""
+        with self._lock:
+            plan = self._central.head.open_plan()
+            if self._hurried[0] != plan.id:
+                self._hurried = (plan.id, self._clock())
+            return plan
+
+    def round_to_release(self, head: Head) -> int | None:
+        return head.round if head.plan and self._hurried[0] == head.plan.id else None
+
+    def waiting_for(self) -> str | None:
+        """Why the next round wouldn't open by itself now."""
+        rules, past, now = self._rules, self.history.read(), self._clock()
+        head, k = self._central.head, self.terms.min_cohort
+        with self._central.reading() as connection:
+            devices = Directory(connection).devices()
+        needed = max(rules.devices or k * len(head.edges), k)
+        opened = past.last_plan.deadline - rules.seconds if past.last_plan else 0
+        reasons = {
+            "'bioauth round open', since rounds.automatic is off": not rules.automatic,
+            f"a rounds.limit above {rules.limit}": 0 < rules.limit <= past.counted,
+            "an edge server": not head.edges,
+            f"{needed} devices, of which {devices} have joined": devices < needed,
+            "rounds.interval_seconds to pass": rules.interval_seconds > 0
+            and now < opened + rules.interval_seconds,
+            "the clock to pass the last round's number": head.round + 1 > now,
+        }
+        return next((reason for reason, holds in reasons.items() if holds), None)
+
+    def _is_over(self, head: Head, plan: Plan) -> bool:
+        reports = self.reports.on_open_round(head).values()
+        if sum(report.cohorts is not None for report in reports) == len(head.edges):
+            return True
+        due = min(plan.deadline, self._hurried[1]) if self._hurried[0] == plan.id else plan.deadline
+        # Edge servers couldn't deliver while this server was down, so their grace starts afresh.
+        return self._clock() > max(due, self._started) + self._rules.grace_seconds
+
+    def _everyone_is_in(self, head: Head, plan: Plan) -> bool:
+        updates = sum(report.updates for report in self.reports.on_open_round(head).values())
+        if not (updates and self._rules.close_early):
+            return False
+        with self._central.reading() as connection:
+            eligible = Directory(connection).devices(joined_before=plan.index)
+        return updates >= min(len(plan.seats) or eligible, eligible)
+
+    def _close(self, plan: Plan) -> None:
+        result = decode(Result, self._central.close_round(plan.round))
+        log_event(
+            "round_closed",
+            round=plan.round,
+            devices=result.opening.devices if result.opening else 0,
+            dropped=[cohort.code for cohort in result.dropped],
+        )

@@ -1,0 +1,110 @@
+"""The central server over HTTP."""
+
+from contextlib import closing
+from pathlib import Path
+from typing import Annotated
+
+from fastapi import FastAPI
+from fastapi.responses import HTMLResponse
+
+from bioauth._protocol.errors import Refused
+from bioauth._protocol.messages import MAX_UPLOAD_BYTES
+from bioauth_server.central import admin, page
+from bioauth_server.central.central import Central
+from bioauth_server.central.config import Config, central_folder
+from bioauth_server.central.scheduler import Scheduler
+from bioauth_server.central.status import Status, read_status
+from bioauth_server.web.app import TAKES_BYTES, body, create_app
+from bioauth_server.web.config import load_config
+from bioauth_server.web.log_routes import log_router
+from bioauth_server.web.metrics import Metrics
+from bioauth_server.web.serving import Worker, check_exposure, serve, sole_user
+
+_STEP_SECONDS = 0.5
+_MAX_JOIN_BYTES = 4 * 2**10
+_MAX_REPORT_BYTES = 16 * 2**10
+
+
+def run(path: Path) -> None:
+    folder = central_folder(path)
+    config = load_config(Config, folder)
+    check_exposure(config.http)
+    with sole_user(folder), closing(Central(folder, config)) as central:
+        central.operator_token()
+        scheduler = Scheduler(central)
+        worker = Worker("scheduler", scheduler.step, _STEP_SECONDS)
+        serve(central_app(central, scheduler, worker), config.http, folder, worker)
+
+
+def central_app(central: Central, scheduler: Scheduler, worker: Worker) -> FastAPI:
+    def check_health() -> None:
+        scheduler.history.read()
+        if worker.failure:
+            raise Refused("unavailable", f"The round scheduler is failing: {worker.failure}.")
+
+    metrics = Metrics()
+    app = create_app("bioauth central server", central.config.http, metrics, check_health)
+    app.include_router(log_router(central.records, central.attachment))
+    _add_protocol_routes(app, central, scheduler)
+    _add_status_routes(app, central, scheduler, metrics)
+    operator = admin.admin_router(central)
+    admin.add_member_routes(operator, central)
+    admin.add_round_routes(operator, scheduler)
+    app.include_router(operator)
+    return app
+
+
+def _add_protocol_routes(app: FastAPI, central: Central, scheduler: Scheduler) -> None:
+    @app.post("/v1/joins", openapi_extra=TAKES_BYTES)
+    def join(message: Annotated[bytes, body(_MAX_JOIN_BYTES)]) -> dict[str, str]:
+        """Admit the key in a device's join request."""
+        return {"device": central.join(message).hex()}
+
+    @app.post("/v1/cohorts", openapi_extra=TAKES_BYTES)
+    def submit(message: Annotated[bytes, body(MAX_UPLOAD_BYTES)]) -> dict[str, bool]:
+        """Take an edge server's signed cohort. It is on disk when the answer comes."""
+        central.submit(message)
+        return {"kept": True}
+
+    @app.post("/v1/reports", openapi_extra=TAKES_BYTES)
+    def report(message: Annotated[bytes, body(_MAX_REPORT_BYTES)]) -> dict[str, int | None]:
+        """Take an edge server's signed report. `release` names a round to release at once."""
+        head = central.head
+        scheduler.reports.take(message, head, central.clock())
+        return {"release": scheduler.round_to_release(head)}
+
+
+def _add_status_routes(
+    app: FastAPI, central: Central, scheduler: Scheduler, metrics: Metrics
+) -> None:
+    @app.get("/v1/status")
+    def status() -> Status:
+        """Rounds, edge servers, refusals, ε and releases."""
+        return read_status(central, scheduler, metrics.refusals())
+
+    @app.get("/", response_class=HTMLResponse)
+    def status_page() -> HTMLResponse:
+        """The same, as a read-only page."""
+        return HTMLResponse(page.render(status(), central.clock()), headers=page.HEADERS)
+
+    metrics.gauges(lambda: _figures(status()))
+
+
+def _figures(status: Status) -> dict[str, tuple[str, float]]:
+    silences = [edge.seconds_since_report for edge in status.edges]
+    return {
+        "log_records": ("Records in the log.", status.records),
+        "devices": ("Devices registered and not revoked.", status.devices),
+        "edge_servers": ("Edge servers registered and not revoked.", len(status.edges)),
+        "edge_servers_silent": (
+            "Edge servers not heard from for two minutes, or since the start.",
+            sum(seconds is None or seconds > page.SILENT_SECONDS for seconds in silences),
+        ),
+        "round_open": ("1 while a round is open.", status.open_round is not None),
+        "round_updates": ("Updates in the open round.", sum(e.updates for e in status.edges)),
+        "rounds_closed": ("Rounds that have a result.", status.rounds_closed),
+        "rounds_counted": ("Rounds that moved the model.", status.rounds_counted),
+        "cohorts_dropped": ("Cohorts that failed a check.", sum(status.dropped_cohorts.values())),
+        "epsilon": ("Cohort ε of a recording that was in every sum.", status.privacy.epsilon),
+        "local_epsilon": ("Its local ε.", status.privacy.local_epsilon),
+    }

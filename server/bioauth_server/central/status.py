@@ -1,0 +1,120 @@
+"""The federation at a glance, for the status route, page and command. It names no device."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from bioauth._protocol.chain import Head
+from bioauth_server.central.central import Central
+from bioauth_server.central.directory import Directory, EdgeServer
+from bioauth_server.central.scheduler import Scheduler
+
+RECENT_ROUNDS = 50
+
+
+@dataclass(frozen=True)
+class EdgeStatus:
+    id: str
+    name: str
+    url: str
+    seconds_since_report: int | None
+    updates: int
+    """In the open round, by the edge server's own word."""
+    cohorts: int | None
+    """How many it delivered, once it has closed the open round."""
+    refusals: dict[str, int]
+
+
+@dataclass(frozen=True)
+class OpenRound:
+    round: int
+    deadline: int
+    updates: int
+    closing: bool
+
+
+@dataclass(frozen=True)
+class ClosedRound:
+    round: int
+    devices: int
+    dropped: list[str]
+    state: str
+
+
+@dataclass(frozen=True)
+class PrivacyStatus:
+    unit: str
+    delta: float
+    noise: float
+    min_cohort: int
+    epsilon: float
+    """For a recording that was in every sum so far."""
+    local_epsilon: float
+
+
+@dataclass(frozen=True)
+class Status:
+    federation: str
+    task: str
+    strategy: str
+    records: int
+    last_record: str
+    devices: int
+    edges: list[EdgeStatus]
+    open_round: OpenRound | None
+    waiting_for: str | None
+    rounds_closed: int
+    rounds_counted: int
+    rounds: list[ClosedRound]
+    """The latest, newest first."""
+    privacy: PrivacyStatus
+    refusals: dict[str, int]
+    """The central server's, since it started."""
+    dropped_cohorts: dict[str, int]
+
+
+def read_status(central: Central, scheduler: Scheduler, refusals: dict[str, int]) -> Status:
+    head, past, terms = central.head, scheduler.history.read(), scheduler.terms
+    with central.reading() as connection:
+        directory = Directory(connection)
+        devices, servers = directory.devices(), directory.edges()
+    edges = [_edge(server, scheduler, head, central.clock()) for server in servers]
+    delta, closing = central.config.privacy.delta, scheduler.round_to_release(head) is not None
+    updates = sum(edge.updates for edge in edges)
+    return Status(
+        federation=head.federation.hex(),
+        task=head.task,
+        strategy=central.config.strategy,
+        records=head.length,
+        last_record=head.last.hex(),
+        devices=devices,
+        edges=edges,
+        open_round=OpenRound(head.round, head.plan.deadline, updates, closing)
+        if head.plan
+        else None,
+        waiting_for=None if head.plan else scheduler.waiting_for(),
+        rounds_closed=len(past.rounds),
+        rounds_counted=past.counted,
+        rounds=[
+            ClosedRound(each.number, each.devices, list(each.dropped), each.state.hex())
+            for each in reversed(past.rounds[-RECENT_ROUNDS:])
+        ],
+        privacy=PrivacyStatus(
+            terms.privacy_unit, delta, terms.noise, terms.min_cohort, *past.epsilons(delta)
+        ),
+        refusals=refusals,
+        dropped_cohorts=dict(Counter(code for each in past.rounds for code in each.dropped)),
+    )
+
+
+def _edge(server: EdgeServer, scheduler: Scheduler, head: Head, now: float) -> EdgeStatus:
+    heard = scheduler.reports.of(server.id)
+    current = heard.report if heard and head.plan and heard.report.plan == head.plan.id else None
+    return EdgeStatus(
+        id=server.id.hex(),
+        name=server.name,
+        url=server.url,
+        seconds_since_report=max(int(now - heard.time), 0) if heard else None,
+        updates=current.updates if current else 0,
+        cohorts=current.cohorts if current else None,
+        refusals={each.code: each.count for each in heard.report.refusals} if heard else {},
+    )

@@ -1,0 +1,47 @@
+"""Making servers' folders."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from bioauth._errors import InputError
+from bioauth._files import sync_directory, write_atomically
+from bioauth._protocol.signing import ServerKey
+from bioauth_server.aggregator import config as edge_config
+
+EDGE_PORT = 8471
+
+
+@contextmanager
+def new_folder(path: Path) -> Iterator[Path]:
+    """A private draft, whose contents move to `path` only if the block ends well."""
+    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+        raise InputError(f"{path} isn't empty. Choose a new folder.", code="not_empty")
+    existed = path.exists()
+    path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    try:
+        # Inside, since `path` may be a mounted volume, which nothing can be renamed onto.
+        with tempfile.TemporaryDirectory(dir=path, prefix=".draft-") as draft:
+            yield Path(draft)
+            for entry in Path(draft).iterdir():
+                entry.rename(path / entry.name)
+        sync_directory(path)
+    finally:
+        if not existed and not any(path.iterdir()):
+            path.rmdir()
+
+
+def make_edge_folder(folder: Path, federation: bytes, central_url: str, port: int) -> bytes:
+    """Write an edge server's config and signing key, and return the public key."""
+    folder.mkdir(mode=0o700, exist_ok=True)
+    key = ServerKey()
+    key.save(folder / "keys" / "signing.pem")
+    write_atomically(folder / "keys" / "signing.pub", key.public_key.hex().encode() + b"\n")
+    edge_config.write_config(folder, federation=federation, central_url=central_url, port=port)
+    return key.public_key
+
+
+def listening_port(url: str) -> int:
+    return urlsplit(url).port or EDGE_PORT

@@ -1,0 +1,121 @@
+"""`bioauth init`."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from bioauth._cli.command import Outcome, Runner
+from bioauth._errors import InputError, MissingExtra
+from bioauth._http.address import checked_url
+from bioauth_server.central.config import CENTRAL_FOLDER, Config, Privacy, Rounds
+from bioauth_server.cli.folders import EDGE_PORT, make_edge_folder, new_folder
+from bioauth_server.cli.reaching import central_url, hex_id
+from bioauth_server.cli.schedule import add_privacy_options, privacy_from
+from bioauth_server.web.config import Http, check_range, check_ranges
+
+_MAX_EDGES = 100
+
+
+def init(parser: ArgumentParser) -> Runner:
+    add, rounds = parser.add_argument, Rounds()
+    add("folder", type=Path, metavar="DIR", help="a new or empty folder")
+    add("--edges", type=int, default=1, metavar="N", help="how many edge servers (default: 1)")
+    add("--port", type=int, help=f"the central server's (default: {Http.port}); edges' follow it")
+    add("--edge-ports", type=_ports, metavar="A,B", help="the edge servers' ports, one for each")
+    add("--database-url", default="", metavar="URL", help="PostgreSQL, for the central server")
+    add("--init", default="shipped", metavar="MODEL", help="the checkpoint to start from")
+    add("--task", default=Config.task, choices=("fleet", "roster"), help="(default: fleet)")
+    classes = parser.add_mutually_exclusive_group().add_argument
+    classes("--people", type=int, metavar="N", help="a roster's rows")
+    classes("--groups", type=int, default=1, metavar="N", help="a fleet's groups of wearers")
+    add("--strategy", default=Config.strategy, help=f"(default: {Config.strategy})")
+    add_privacy_options(parser)
+    add("--devices", type=int, default=0, metavar="N", help="open no round until N have joined")
+    add("--round-seconds", type=int, default=rounds.seconds, metavar="S", help="a round's length")
+    add("--grace-seconds", type=int, default=rounds.grace_seconds, metavar="S", help="and after")
+    add("--manual", action="store_true", help="open rounds only with 'bioauth round open'")
+    add("--edge-of", metavar="URL", help="make only an edge server, for this central server")
+    add("--federation", type=hex_id, metavar="ID", help="with --edge-of: the federation's id")
+    return _run
+
+
+def _ports(text: str) -> list[int]:
+    return [int(word) for word in text.split(",")]
+
+
+def _run(arguments: Namespace) -> Outcome:
+    if arguments.edge_of or arguments.federation:
+        return _edge_alone(arguments)
+    config = _config(arguments)
+    ports = _edge_ports(arguments, config.http.port)
+    if (config.task == "roster") != (arguments.people is not None):
+        raise InputError("--people goes with --task roster, which needs it.")
+    classes = arguments.groups if arguments.people is None else arguments.people
+    check_range("--people or --groups", classes, (1, 10_000))
+    try:
+        from bioauth_server.central.founding import found
+    except ModuleNotFoundError as error:
+        raise MissingExtra("Founding a federation", "central") from error
+
+    url, edges = central_url(config), []
+    with (
+        new_folder(arguments.folder) as draft,
+        found(draft / CENTRAL_FOLDER, config, arguments.init, classes) as central,
+    ):
+        for number, port in enumerate(ports, start=1):
+            key = make_edge_folder(draft / f"edge-{number}", central.federation, url, port)
+            edge = central.add_edge(key, f"http://127.0.0.1:{port}")
+            folder = str(arguments.folder / edge.name)
+            edges.append(
+                {"id": edge.id.hex(), "name": edge.name, "url": edge.url, "folder": folder}
+            )
+    folder = str(arguments.folder / CENTRAL_FOLDER)
+    lines = [
+        f"Founded federation {central.federation.hex()}. Start each server:",
+        f"  bioauth serve central {folder}",
+        *(f"  bioauth serve edge {edge['folder']}" for edge in edges),
+        f"Then invite devices with 'bioauth invite {folder}', and watch {url}/",
+    ]
+    data = {"federation": central.federation.hex(), "central": {"folder": folder, "url": url}}
+    return Outcome("\n".join(lines), {**data, "edges": edges})
+
+
+def _config(arguments: Namespace) -> Config:
+    config = Config(
+        task=arguments.task,
+        strategy=arguments.strategy,
+        database_url=arguments.database_url,
+        rounds=Rounds(
+            automatic=not arguments.manual,
+            devices=arguments.devices,
+            seconds=arguments.round_seconds,
+            grace_seconds=arguments.grace_seconds,
+        ),
+        privacy=privacy_from(arguments, Privacy()),
+        http=Http(port=Http.port if arguments.port is None else arguments.port),
+    )
+    check_ranges(config)
+    return config
+
+
+def _edge_ports(arguments: Namespace, own: int) -> list[int]:
+    check_range("--edges", arguments.edges, (0, _MAX_EDGES))
+    ports: list[int] = arguments.edge_ports or [own + 1 + n for n in range(arguments.edges)]
+    if len(ports) != arguments.edges or len({own, *ports}) != len(ports) + 1:
+        raise InputError("Each server needs a port of its own. Check --edges and --edge-ports.")
+    for port in (own, *ports):
+        check_range("A port", port, (1, 65535))
+    return ports
+
+
+def _edge_alone(arguments: Namespace) -> Outcome:
+    if not (arguments.edge_of and arguments.federation):
+        raise InputError("--edge-of and --federation go together. 'bioauth status' shows the id.")
+    url, port = checked_url(arguments.edge_of), arguments.port or EDGE_PORT
+    check_range("--port", port, (1, 65535))
+    with new_folder(arguments.folder) as draft:
+        key = make_edge_folder(draft, bytes.fromhex(arguments.federation), url, port).hex()
+    text = (
+        "Made an edge server. The central server's operator registers it with:\n"
+        f"  bioauth add-edge CENTRAL --url URL --key {key}"
+    )
+    return Outcome(text, {"folder": str(arguments.folder), "key": key})

@@ -1,0 +1,83 @@
+"""`bioauth status` and `bioauth round`."""
+
+import time
+from argparse import ArgumentParser, Namespace
+from datetime import UTC, datetime
+from typing import Any
+
+from bioauth._cli.command import Outcome, Runner
+from bioauth._progress import note
+from bioauth_server.cli.reaching import add_central, connect
+
+_ROUNDS_SHOWN = 5
+_POLL_SECONDS = 0.25
+
+
+def status(parser: ArgumentParser) -> Runner:
+    add_central(parser)
+    return _status
+
+
+def _status(arguments: Namespace) -> Outcome:
+    with connect(arguments.central, as_operator=False) as client:
+        status = client.json("GET", "/v1/status")
+    privacy, current = status["privacy"], status["open_round"]
+    lines = [
+        f"Federation   {status['federation']} ({status['task']}, {status['strategy']})",
+        f"Last record  {status['last_record']}",
+        f"Devices      {status['devices']}",
+        f"Now          round {current['round']} has {current['updates']} updates, and is open "
+        f"until {_time(current['deadline'])}"
+        if current
+        else f"Now          waiting for {status['waiting_for'] or 'the next round'}",
+        f"Rounds       {status['rounds_closed']} closed, {status['rounds_counted']} counted",
+        *(f"             {_outcome(each)}" for each in status["rounds"][:_ROUNDS_SHOWN]),
+        f"Privacy      cohort ε {privacy['epsilon']:.2f}, local ε {privacy['local_epsilon']:.2f} "
+        f"at δ {privacy['delta']:g}, for a {privacy['unit']} that was in every sum",
+        f"Refusals     {_counts(status['refusals'])}",
+        *(f"{edge['name']:<12} {_edge(edge)}" for edge in status["edges"]),
+    ]
+    return Outcome("\n".join(lines), status)
+
+
+def _edge(edge: dict[str, Any]) -> str:
+    seconds = edge["seconds_since_report"]
+    if seconds is None:
+        return f"{edge['url']}: no report yet"
+    return (
+        f"{edge['url']}: reported {seconds} s ago, {edge['updates']} updates; "
+        f"refusals: {_counts(edge['refusals'])}"
+    )
+
+
+def _counts(counts: dict[str, int]) -> str:
+    return ", ".join(f"{code} {count}" for code, count in sorted(counts.items())) or "none"
+
+
+def _outcome(closed: dict[str, Any]) -> str:
+    dropped = f", cohorts dropped: {', '.join(closed['dropped'])}" if closed["dropped"] else ""
+    return f"round {closed['round']}: {closed['devices']} updates verified{dropped}"
+
+
+def _time(seconds: float) -> str:
+    return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M:%S} UTC"
+
+
+def round_(parser: ArgumentParser) -> Runner:
+    parser.add_argument("action", choices=("open", "close"), help="closing waits for the result")
+    add_central(parser)
+    return _round
+
+
+def _round(arguments: Namespace) -> Outcome:
+    with connect(arguments.central) as client:
+        answer = client.json("POST", f"/v1/admin/rounds/{arguments.action}", repeatable=False)
+        number = answer["round"]
+        if arguments.action == "open":
+            return Outcome(f"Round {number} is open until {_time(answer['deadline'])}.", answer)
+        note(f"Waiting for round {number}'s cohorts, for up to rounds.grace_seconds.")
+        while True:
+            for closed in client.json("GET", "/v1/status")["rounds"]:
+                if closed["round"] == number:
+                    return Outcome(f"Closed {_outcome(closed)}.", closed)
+            time.sleep(_POLL_SECONDS)
