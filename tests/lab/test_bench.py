@@ -7,8 +7,9 @@ import pytest
 import torch
 
 from bioauth._cli.main import main
-from bioauth_lab.speed import proof, sealing, training, verify
-from bioauth_lab.speed.measuring import Figure, Measured, best_seconds, one_thread
+from bioauth_lab.speed import proof, scaling, sealing, training, verify
+from bioauth_lab.speed.measuring import Figure, Measured, best_seconds
+from bioauth_lab.threads import one_thread
 
 
 def bench(capsys, *names):
@@ -58,6 +59,15 @@ def test_the_sdk_is_timed_warm_and_cold(capsys):
     assert result["verify_speedup"] == raw["ppg_process_seconds"] / raw["verify_seconds"]
     assert result["cold_start_cost"] == raw["first_decision_seconds"] / raw["imports_seconds"]
     assert 20 < result["cold_start_megabytes"] < 150
+
+
+def test_scaling_compares_whole_simulations(capsys, monkeypatch):
+    monkeypatch.setattr(scaling, "FLEETS", (2, 3))
+    monkeypatch.setattr(scaling, "_ROUNDS", 1)
+    monkeypatch.setattr(scaling, "core_count", lambda: 1)
+    result, raw = bench(capsys, "scaling")
+    assert (raw["fleet_2_devices"], raw["fleet_3_devices"]) == (2, 3)
+    assert result["round_growth"] == raw["fleet_3_round_seconds"] / raw["fleet_2_round_seconds"]
 
 
 def test_without_neurokit2_its_row_says_so(capsys, monkeypatch):

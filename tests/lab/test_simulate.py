@@ -1,6 +1,7 @@
 """bioauth simulate and bioauth demo, on synthetic people."""
 
 import json
+import multiprocessing
 from dataclasses import replace
 
 import numpy as np
@@ -60,14 +61,14 @@ def test_a_roster_learns_its_people(tmp_path):
     dataset = Dataset("own", [*sittings, Sitting("own/flat", "a", flat(150))])
     shipped = Checkpoint.load("shipped")
     replace(shipped, manifest={"people": ["own/0"]}).save(tmp_path / "start.safetensors")
-    settings = Settings(
-        task="roster", rounds=3, epsilon=8, init=str(tmp_path / "start.safetensors")
-    )
+    start = str(tmp_path / "start.safetensors")
+    settings = Settings(task="roster", rounds=3, epsilon=8, init=start, workers=2)
     out = tmp_path / "run"
     simulate(dataset, settings, out)
 
     report = json.loads((out / "report.json").read_text())
     assert (report["people"], report["devices"], report["left_out"]) == (5, 4, ["own/flat"])
+    assert (report["workers"], multiprocessing.active_children()) == (2, [])
     assert (report["rounds"], report["delta"], report["privacy_unit"]) == (3, 1e-5, "beat")
     assert 7.9 < report["epsilon"] <= 8 < report["local_epsilon"]
     assert report["eer_before"] == 0.5
@@ -138,6 +139,7 @@ def test_a_tier_sets_the_budget():
         ("--epsilon nan", "ε must be"),
         ("--delta 1", "δ must be"),
         ("--rounds 0", "--rounds"),
+        ("--workers 0", "--workers"),
         ("--edges 0", "--edges"),
         ("--min-cohort 0", "least cohort"),
         ("--sampling-rate 2", "sampling rate"),

@@ -7,7 +7,7 @@ from bioauth._cli.command import Outcome, Runner
 from bioauth._errors import InputError
 from bioauth._progress import note
 from bioauth_lab.evaluation.tables import aligned
-from bioauth_lab.speed import BENCHMARKS, run_benchmark
+from bioauth_lab.speed import BENCHMARKS, USUAL, run_benchmark
 from bioauth_lab.speed.measuring import Figure
 
 _MAX_SECONDS = 600
@@ -35,7 +35,7 @@ def _run(arguments: Namespace) -> Outcome:
         raise InputError(f"--seconds must be from 0 to {_MAX_SECONDS}, not {arguments.seconds}.")
     figures: list[Figure] = []
     raw: dict[str, float] = {}
-    for name in dict.fromkeys(arguments.only or BENCHMARKS):
+    for name in dict.fromkeys(arguments.only or USUAL):
         note(f"Measuring {BENCHMARKS[name]}")
         measured = run_benchmark(name, arguments.seconds)
         figures += measured.figures
@@ -49,11 +49,12 @@ def _run(arguments: Namespace) -> Outcome:
         "raw": raw,
         "machine": f"{platform.system()} {platform.machine()}, Python {platform.python_version()}",
     }
-    table = [["On one thread", "Measured", "Target", "", ""], *map(_row, figures)]
+    table = [["Figure", "Measured", "Target", "", ""], *map(_row, figures)]
     return Outcome(aligned(table), data, ok=not missed)
 
 
 def _row(figure: Figure) -> list[str]:
     value = "–" if figure.value is None else f"{figure.value:.3g}"
-    target = f"≤ {figure.at_most:g}" if figure.at_least is None else f"≥ {figure.at_least:g}"
-    return [figure.meaning, value, target, _VERDICTS[figure.holds], figure.detail]
+    bounds = {"≥": figure.at_least, "≤": figure.at_most}
+    target = ", ".join(f"{sign} {bound:g}" for sign, bound in bounds.items() if bound is not None)
+    return [figure.meaning, value, target, _VERDICTS[figure.holds] if target else "", figure.detail]

@@ -32,6 +32,7 @@ def simulate(parser: ArgumentParser) -> Runner:
     add("--min-cohort", type=int, metavar="K", help="default: the smallest cohort, at most 128")
     add("--init", metavar="MODEL", help="default: a bundled checkpoint that never saw these people")
     add("--seed", type=int, help="for who is held out and who shares an edge server, never noise")
+    add("--workers", type=int, metavar="N", help="processes (default: a core each, in a long run)")
     return _run
 
 

@@ -1,5 +1,7 @@
 """What a reader must know before trusting a simulation's figures, by code."""
 
+from collections import Counter
+
 import numpy as np
 
 from bioauth._arrays import Floats, Tensors
@@ -59,7 +61,7 @@ class ClampWatch:
         self.name, self.strategy = task.name, task.strategy
         self._task, self._max_norm = task, terms.max_norm
         self._largest = Quantiser.for_noise(terms.device_noise).largest
-        self._updates = self._clamped = 0
+        self.counts: Counter[str] = Counter()
 
     def start(self, network: Tensors, *, classes: int) -> Tensors:
         return self._task.start(network, classes=classes)
@@ -72,15 +74,16 @@ class ClampWatch:
 
     def contribute(self, state: Tensors, recipe: Recipe, data: LocalData) -> Floats:
         update = self._task.contribute(state, recipe, data)
-        self._updates += 1
+        self.counts["updates"] += 1
         sealed = within_norm(update, self._max_norm)[: recipe.length]
-        self._clamped += bool(np.abs(sealed).max() > self._largest)
+        self.counts["clamped"] += bool(np.abs(sealed).max() > self._largest)
         return update
 
-    def warnings(self) -> dict[str, str]:
+    def warnings(self, counts: Counter[str]) -> dict[str, str]:
+        """From the sum of every device's `counts`."""
         message = (
-            f"{self._clamped} of {self._updates} updates had values beyond ±{self._largest:.3g} "
-            "and were clamped, which slows learning. The range grows with each device's noise: "
-            "lower --min-cohort or --epsilon."
+            f"{counts['clamped']} of {counts['updates']} updates had values beyond "
+            f"±{self._largest:.3g} and were clamped, which slows learning. The range grows with "
+            "each device's noise: lower --min-cohort or --epsilon."
         )
-        return {"clamped": message} if self._clamped else {}
+        return {"clamped": message} if counts["clamped"] else {}

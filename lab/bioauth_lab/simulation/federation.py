@@ -1,17 +1,18 @@
 """Devices, edge servers and a central server, with function calls for a network."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from bioauth._arrays import Tensors
-from bioauth._progress import track
+from bioauth._protocol.attachments import ATTACHMENTS_FOLDER, Attachments
 from bioauth._protocol.messages import Cohort
 from bioauth._protocol.records import Result, Terms
 from bioauth._protocol.signing import ServerKey, sign
 from bioauth._protocol.wire import attach, decode, detach, digest
 from bioauth._sealing import ciphertext
-from bioauth_lab.simulation.participant import Participant
+from bioauth_lab.simulation.participant import Mirror, Participant, Standing
+from bioauth_lab.simulation.workers import Workers
 from bioauth_models.tasks import Task
 from bioauth_server.aggregator.aggregator import Aggregator
 from bioauth_server.central.coordinator import Coordinator
@@ -19,25 +20,47 @@ from bioauth_server.central.coordinator import Coordinator
 _ROUND_SECONDS = 7 * 24 * 3600  # one slow machine plays every part
 
 
+@dataclass(frozen=True)
+class Member:
+    id: bytes
+    edge: Aggregator
+
+
 class Federation:
-    def __init__(self, folder: Path, task: Task, state: Tensors, edges: int) -> None:
-        self._folder = folder
+    """The servers run here. The participants live in `workers`, numbered from 0."""
+
+    def __init__(
+        self, folder: Path, task: Task, state: Tensors, edges: int, workers: Workers
+    ) -> None:
+        self._folder, self._workers = folder, workers
         self.central = Coordinator(folder / "central", task, first_state=state)
         self.edges = [
             Aggregator(folder / f"edge{n}", self.central.federation) for n in range(edges)
         ]
         for edge in self.edges:
             self.central.register_edge(edge.public_key)
-        self.members: list[tuple[Participant, Aggregator]] = []
+        self.members: dict[int, Member] = {}
+        self.standings: dict[int, Standing] = {}
         self.update_bytes = 0
+        self._followed = 0
+        """The last record that every member has."""
 
-    def admit(
-        self, participants: Sequence[Participant], places: Sequence[int], labels: Sequence[int]
-    ) -> None:
-        """Each gets their label, and the edge server that `places` deals them."""
-        for participant, place, label in zip(participants, places, labels, strict=True):
-            participant.join(self.central, label)
-            self.members.append((participant, self.edges[place % len(self.edges)]))
+    def admit(self, places: Sequence[int], labels: Sequence[int]) -> None:
+        """Each participant gets their label, and the edge server that `places` deals them."""
+        invites = {n: (self.central.invite(label=label),) for n, label in enumerate(labels)}
+        for n, request in self._workers.ask(Participant.join, invites, "Joining").items():
+            edge = self.edges[places[n] % len(self.edges)]
+            self.members[n] = Member(self.central.join(request), edge)
+        # Every device would check the same joins, which is quadratic work for one machine.
+        mirror = self.mirror(0)
+        head = self._workers.ask(Participant.follow, {0: (mirror,)}, "Reading the log")[0]
+        adopting = dict.fromkeys(self.members, (head, replace(mirror, lines=())))
+        self._workers.ask(Participant.adopt, adopting, "Sharing the log")
+        self._followed = head.length - 1
+
+    def mirror(self, start: int) -> Mirror:
+        attachments = Attachments(self._folder / "central" / ATTACHMENTS_FOLDER)
+        return Mirror(start, tuple(self.central.records(start)), attachments)
 
     def run_round(self, terms: Terms, *, cheating_edge: int | None = None) -> Result:
         """One whole round. A cheating edge server counts its last update twice."""
@@ -45,12 +68,18 @@ class Federation:
         self.central.open_round(number, terms, seconds=_ROUND_SECONDS)
         for edge in self.edges:
             edge.follow(self.central.records(edge.head.length - 1))
-        last_updates = {}
-        seats = self.central.head.open_plan().weights
-        seated = [member for member in self.members if not seats or member[0].id in seats]
-        for participant, edge in track(seated, f"Round {number}, devices"):
-            last_updates[edge.id] = update = participant.update(self.central, edge.id)
-            participant.device.confirm(edge.submit(update))
+        seats, mirror = self.central.head.open_plan().weights, self.mirror(self._followed)
+        seated = {
+            n: (mirror, member.edge.id)
+            for n, member in self.members.items()
+            if not seats or member.id in seats
+        }
+        last_updates, acknowledgements = {}, {}
+        for n, update in self._workers.stream(
+            Participant.update, seated, f"Round {number}, devices"
+        ):
+            edge = self.members[n].edge
+            last_updates[edge.id], acknowledgements[n] = update, edge.submit(update)
             self.update_bytes = len(update)
         for place, edge in enumerate(self.edges):
             for cohort in edge.release(number):
@@ -58,8 +87,10 @@ class Federation:
                     cohort = self._tampered(place, cohort, last_updates[edge.id])
                 self.central.submit(cohort)
         result = decode(Result, self.central.close_round(number))
-        for participant, _ in self.members:
-            participant.follow(self.central)
+        mirror = self.mirror(self._followed)
+        ending = {n: (mirror, acknowledgements.get(n)) for n in self.members}
+        self.standings |= self._workers.ask(Participant.end_round, ending, "Checking the result")
+        self._followed = self.central.head.length - 1
         return result
 
     def close(self) -> None:

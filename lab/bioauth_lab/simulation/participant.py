@@ -2,41 +2,75 @@
 
 import itertools
 from collections import Counter
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from bioauth import Authenticator, LockedOut, NotRecognized, SignalError, UnlockedKey
 from bioauth._model import Model
+from bioauth._protocol.attachments import Attachments
+from bioauth._protocol.chain import Head
 from bioauth_edge.device import Device
+from bioauth_edge.journal import Journal
+from bioauth_edge.ledger import Spent
 from bioauth_edge.policy import Policy
+from bioauth_lab.simulation.cautions import ClampWatch
 from bioauth_lab.simulation.people import Person
-from bioauth_models.tasks import Task
-from bioauth_server.central.coordinator import Coordinator
 
 _USER = "wearer"
 _ATTEMPTS = 3
 
 
+@dataclass(frozen=True)
+class Mirror:
+    """What a device may read of the central server, in a form that can go to another process."""
+
+    first: int
+    lines: tuple[bytes, ...]
+    """The log, from index `first`."""
+    attachments: Attachments
+
+    def records(self, start: int) -> tuple[bytes, ...]:
+        return self.lines[max(start - self.first, 0) :]
+
+
+@dataclass(frozen=True)
+class Standing:
+    """A device's totals so far."""
+
+    spent: Spent
+    unlocks: Counter[str]
+    clamps: Counter[str]
+
+
 class Participant:
     def __init__(
-        self, folder: Path, person: Person, model: Model, task: Task, policy: Policy
+        self, folder: Path, person: Person, model: Model, task: ClampWatch, policy: Policy
     ) -> None:
         self.person = person
-        self.id = b""
         self.device = Device(folder / "federation", task, policy)
         self.unlocks: Counter[str] = Counter()
+        self._task, self._journal = task, Journal(folder / "federation")
         self._authenticator = Authenticator(folder / "wearers", model=model)
         self._recovery_code = self._authenticator.enroll(_USER, person.enrollment).recovery_code
         self._probes = itertools.cycle(person.probes)
 
-    def join(self, central: Coordinator, label: int) -> None:
+    def join(self, invite: bytes) -> bytes:
+        """The request for the central server."""
         with self._unlock() as key:
-            self.id = central.join(self.device.join(central.invite(label=label), key))
+            return self.device.join(invite, key)
 
-    def follow(self, central: Coordinator) -> None:
-        self.device.follow(central.records(self.device.head.length - 1), central.attachment)
+    def follow(self, mirror: Mirror) -> Head:
+        self.device.follow(mirror.records(self.device.head.length - 1), mirror.attachments.get)
+        return self.device.head
 
-    def update(self, central: Coordinator, edge: bytes) -> bytes:
-        self.follow(central)
+    def adopt(self, head: Head, mirror: Mirror) -> None:
+        """Start from what another new device verified. Only a simulation may take that on trust."""
+        with self._journal.locked() as memory:
+            self._journal.files.put(mirror.attachments.get(head.state))
+            self._journal.save(replace(memory, head=head))
+
+    def update(self, mirror: Mirror, edge: bytes) -> bytes:
+        self.follow(mirror)
         self.device.check_plan(self.person.training)
         with self._unlock() as key:
             return self.device.contribute(
@@ -44,8 +78,15 @@ class Participant:
                 anchor=self.person.anchor,
                 key=key,
                 edge=edge,
-                fetch=central.attachment,
+                fetch=mirror.attachments.get,
             )
+
+    def end_round(self, mirror: Mirror, acknowledgement: bytes | None) -> Standing:
+        """Check the edge server's answer to this device's update, if any, and then the result."""
+        if acknowledgement:
+            self.device.confirm(acknowledgement)
+        self.follow(mirror)
+        return Standing(self.device.spent(), self.unlocks.copy(), self._task.counts.copy())
 
     def _unlock(self) -> UnlockedKey:
         for probe in itertools.islice(self._probes, _ATTEMPTS):

@@ -3,8 +3,9 @@
 import tempfile
 import time
 from collections import Counter
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ import numpy as np
 from bioauth._errors import InputError
 from bioauth._files import write_atomically, write_json
 from bioauth._model import Model
-from bioauth._progress import note, track
+from bioauth._progress import note
 from bioauth._protocol.attachments import LOG_FILE
 from bioauth._protocol.records import Result
 from bioauth._protocol.signing import SIGNATURE_BYTES
@@ -27,6 +28,7 @@ from bioauth_lab.simulation.plot import progress_plot
 from bioauth_lab.simulation.release import Release, release
 from bioauth_lab.simulation.settings import Settings
 from bioauth_lab.simulation.testing import FleetTest, RosterTest, Scores, split_for_fleet
+from bioauth_lab.simulation.workers import Workers
 from bioauth_models.checkpoint import CHECKPOINT_NAME, Checkpoint, pick_start
 from bioauth_models.export import MODEL_NAME, to_onnx, write_model
 from bioauth_models.tasks import get_task
@@ -46,15 +48,15 @@ def simulate(
         (out / n).exists() for n in (MODEL_NAME, CHECKPOINT_NAME)
     ):
         raise InputError(f"{out} holds a model that no simulation wrote. Choose another --out.")
-    simulation = _Simulation(dataset, settings)
-    out.mkdir(parents=True, exist_ok=True)
     # Keys, ledgers and databases die with the run: only what an auditor may see is kept.
-    with tempfile.TemporaryDirectory(prefix="bioauth-") as scratch:
+    with tempfile.TemporaryDirectory(prefix="bioauth-") as scratch, ExitStack() as stack:
+        simulation = _Simulation(dataset, settings, stack)
+        out.mkdir(parents=True, exist_ok=True)
         return simulation.run(Path(scratch), out, cheat_in_round)
 
 
 class _Simulation:
-    def __init__(self, dataset: Dataset, settings: Settings) -> None:
+    def __init__(self, dataset: Dataset, settings: Settings, stack: ExitStack) -> None:
         self._began = time.monotonic()
         self._dataset, self._settings = dataset, settings
         self._task = get_task(settings.task, settings.strategy)
@@ -64,10 +66,11 @@ class _Simulation:
 
         self._start_name, self._start = _start(dataset, settings.init)
         self._model = Model(to_onnx(self._start))
-        prepared = {
-            person: prepare_person(self._model, person, recordings, roster=is_roster)
-            for person, recordings in track(inside.recordings().items(), "Finding beats")
-        }
+        count = settings.worker_count(len(inside.people))
+        self._workers = stack.enter_context(closing(Workers(count)))
+        jobs = {n: (self._model, *each) for n, each in enumerate(inside.recordings().items())}
+        found = self._workers.map(partial(prepare_person, roster=is_roster), jobs, "Finding beats")
+        prepared = dict(zip(inside.people, found.values(), strict=True))
         self._people = [person for person in prepared.values() if person]
         self._left_out = [name for name, person in prepared.items() if person is None]
         if len(self._people) < 2:
@@ -92,33 +95,39 @@ class _Simulation:
 
     def run(self, scratch: Path, out: Path, cheat_in_round: int | None) -> dict[str, Any]:
         settings, rounds = self._settings, self._settings.rounds
-        watch = ClampWatch(self._task, self._terms)
+        new_watch = partial(ClampWatch, self._task, self._terms)
         state = self._task.start(self._start.tensors, classes=max(self._labels) + 1)
         before = after = self._test.scores(state)
         self._history.append({"round": 0, "epsilon": 0.0, "local_epsilon": 0.0, **_rates(before)})
         scored = set(np.linspace(0, rounds, _SCORED_ROUNDS + 1).round().tolist())
 
-        with closing(Federation(scratch, self._task, state, settings.edges)) as federation:
+        federation = Federation(scratch, self._task, state, settings.edges, self._workers)
+        with closing(federation):
             policy = settings.policy(self._terms)
-            participants = [
-                Participant(scratch / f"device{number}", person, self._model, watch, policy)
-                for number, person in enumerate(track(self._people, "Enrolling"))
-            ]
-            places = np.random.default_rng(settings.seed).permutation(len(participants))
-            federation.admit(participants, places.tolist(), self._labels)
+            devices = {
+                number: (scratch / f"device{number}", person, self._model, new_watch(), policy)
+                for number, person in enumerate(self._people)
+            }
+            self._workers.settle(Participant, devices, "Enrolling")
+            places = np.random.default_rng(settings.seed).permutation(len(devices))
+            federation.admit(places.tolist(), self._labels)
             for number in range(1, rounds + 1):
                 cheat = 0 if number == cheat_in_round else None
+                began = time.monotonic()
                 result = federation.run_round(self._terms, cheating_edge=cheat)
-                state = participants[0].device.state
+                figures = {"seconds": round(time.monotonic() - began, 2)}
+                state = federation.central.state
                 if number in scored:
                     after = self._test.scores(state)
-                self._record(result, participants, _rates(after) if number in scored else {})
+                    figures |= _rates(after)
+                self._record(result, federation, figures)
 
             released = release(
                 self._start, self._task.finish(state), self._inside, self._provenance(federation)
             )
-            self._warnings |= watch.warnings() | released.warnings
-            report = self._report(federation, participants, released, before, after)
+            clamps = sum((each.clamps for each in federation.standings.values()), Counter[str]())
+            self._warnings |= new_watch().warnings(clamps) | released.warnings
+            report = self._report(federation, released, before, after)
             federation.central.export_log(out)
         write_model(released.checkpoint, out)
         title = f"{settings.task} task, {self._dataset.name}, {len(self._people)} devices"
@@ -126,10 +135,8 @@ class _Simulation:
         write_json(out / REPORT_FILE, report)
         return report
 
-    def _record(
-        self, result: Result, participants: list[Participant], rates: dict[str, float]
-    ) -> None:
-        spent = max((each.device.spent() for each in participants), key=lambda s: s.epsilon)
+    def _record(self, result: Result, federation: Federation, figures: dict[str, float]) -> None:
+        spent = max((each.spent for each in federation.standings.values()), key=lambda s: s.epsilon)
         devices = result.opening.devices if result.opening else 0
         dropped = [cohort.code for cohort in result.dropped]
         self._history.append(
@@ -138,12 +145,12 @@ class _Simulation:
                 "devices": devices,
                 "dropped": dropped,
                 **asdict(spent),
-                **rates,
+                **figures,
             }
         )
         parts = [f"{devices} updates verified", f"ε {spent.epsilon:.2f}"]
         parts += [f"a cohort dropped ({code})" for code in dropped]
-        parts += [f"EER {rates['eer']:.1%}"] if rates else []
+        parts += [f"EER {figures['eer']:.1%}"] if "eer" in figures else []
         elapsed = time.monotonic() - self._began
         note(f"Round {result.round}/{self._settings.rounds}: {', '.join(parts)}, {elapsed:.0f} s")
 
@@ -167,12 +174,11 @@ class _Simulation:
     def _report(
         self,
         federation: Federation,
-        participants: list[Participant],
         released: Release,
         before: Scores,
         after: Scores,
     ) -> dict[str, Any]:
-        unlocks = sum((participant.unlocks for participant in participants), Counter[str]())
+        unlocks = sum((each.unlocks for each in federation.standings.values()), Counter[str]())
         threshold = released.checkpoint.threshold
         at_threshold = {
             "true_accepts": float(np.mean(after.genuine >= threshold)),
@@ -187,6 +193,7 @@ class _Simulation:
             "left_out": self._left_out,
             "test_people": self._outside,
             "edges": self._settings.edges,
+            "workers": self._workers.count,
             "seed": self._settings.seed,
             "start": self._start_name,
             "start_saw": sorted(self._start.people.intersection(self._dataset.people)),

@@ -6,12 +6,16 @@ from bioauth._errors import InputError
 from bioauth._protocol.records import MAX_MIN_COHORT, Terms
 from bioauth_edge.ledger import Charge, spent
 from bioauth_edge.policy import TIERS, Policy
+from bioauth_lab.simulation.workers import core_count
 from bioauth_models.accounting import check_budget, noise_for
 from bioauth_models.strategies import DEFAULT_STRATEGY, check_fit, get_strategy
 from bioauth_models.strategies.serving import check_terms
 
 MAX_TRAINING_BEATS = 400
 MAX_ROUNDS = 1000
+MAX_WORKERS = 256
+# A worker takes seconds to start, which is the time of about this many updates.
+_UPDATES_A_WORKER = 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +34,8 @@ class Settings:
     min_cohort: int | None = None
     init: str | None = None
     seed: int = 0
+    workers: int | None = None
+    """Processes for the devices. None takes every core, unless the run is too short to gain."""
 
     def __post_init__(self) -> None:
         if self.sensitivity not in (None, *TIERS):
@@ -39,6 +45,8 @@ class Settings:
             raise InputError(f"--rounds must be from 1 to {MAX_ROUNDS}.")
         if self.edges < 1 or self.seed < 0:
             raise InputError("--edges must be at least 1, and --seed at least 0.")
+        if self.workers is not None and not 1 <= self.workers <= MAX_WORKERS:
+            raise InputError(f"--workers must be from 1 to {MAX_WORKERS}.")
         # Fail before the work.
         strategy = get_strategy(self.strategy)
         check_fit(strategy, self.task)
@@ -47,6 +55,10 @@ class Settings:
     @property
     def budget(self) -> float:
         return TIERS[self.sensitivity or "normal"].epsilon if self.epsilon is None else self.epsilon
+
+    def worker_count(self, devices: int) -> int:
+        worthwhile = min(core_count(), devices * self.rounds // _UPDATES_A_WORKER)
+        return max(min(self.workers or worthwhile, devices), 1)
 
     def terms(self, devices: int) -> Terms:
         smallest = devices // self.edges

@@ -2,7 +2,8 @@
 
 from importlib import import_module
 
-from bioauth_lab.speed.measuring import Measured, one_thread
+from bioauth_lab.speed.measuring import Measured
+from bioauth_lab.threads import one_thread
 
 BENCHMARKS = {
     "training": "a private gradient step, beside stock Opacus and a plain step",
@@ -10,7 +11,9 @@ BENCHMARKS = {
     "sealing": "encrypting, adding and committing, beside TenSEAL with NVFlare's defaults",
     "proof": "the commitment and signature, from 1,000 to 1,000,000 parameters",
     "cold-start": "a new process's first decision, beside importing numpy and onnxruntime",
+    "scaling": "simulations of 46 and 460 devices on every core (minutes; only if named)",
 }
+USUAL = tuple(name for name in BENCHMARKS if name != "scaling")
 
 
 def run_benchmark(name: str, seconds: float) -> Measured:

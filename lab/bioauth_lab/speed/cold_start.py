@@ -11,6 +11,7 @@ import numpy as np
 from bioauth._errors import BioAuthError
 from bioauth_lab.speed.measuring import Figure, Measured, beside, best_seconds, in_seconds
 from bioauth_lab.speed.wearer import RATE, USER, enrolled_wearer
+from bioauth_lab.threads import ONE_THREAD
 
 _IMPORTS = "import numpy, onnxruntime"
 _DECISION = """
@@ -64,11 +65,10 @@ def measure(seconds: float) -> Measured:
 
 def _python(cache: Path, script: str, *arguments: str) -> str:
     """The untimed first run fills `cache` with bytecode, which an installed package would have."""
-    threads = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
     bytecode = {"PYTHONPYCACHEPREFIX": str(cache), "PYTHONDONTWRITEBYTECODE": ""}
     done = subprocess.run(  # noqa: S603
         [sys.executable, "-P", "-c", script, *arguments],
-        env=os.environ | threads | bytecode,
+        env=os.environ | ONE_THREAD | bytecode,
         capture_output=True,
         text=True,
         check=False,

@@ -1,13 +1,9 @@
 """Timing rivals side by side, on a machine that may be doing other things."""
 
 import math
-import sys
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-
-from threadpoolctl import threadpool_limits
 
 _LEAST_TURNS = 3
 
@@ -68,14 +64,3 @@ def beside(ours: float, theirs: float) -> str:
 
 def in_seconds(times: Mapping[str, float]) -> dict[str, float]:
     return {f"{name}_seconds": value for name, value in times.items()}
-
-
-@contextmanager
-def one_thread() -> Iterator[None]:
-    """Hold the numerical libraries that are loaded by now to one thread."""
-    with ExitStack() as stack:
-        if torch := sys.modules.get("torch"):
-            stack.callback(torch.set_num_threads, torch.get_num_threads())
-            torch.set_num_threads(1)
-        stack.enter_context(threadpool_limits(1))
-        yield
