@@ -88,7 +88,7 @@ class Client:
             page = self.log_page(max(known - 1, 0))
             if not page:
                 raise Refused(
-                    "cut_short",
+                    "forked_log",
                     f"{self.url} has less of the log than the {known} records seen here. It is "
                     "catching up, or was restored from a backup. If this lasts, ask its operator.",
                 )

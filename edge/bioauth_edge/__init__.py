@@ -1,1 +1,5 @@
-"""A device in a federation. Private: use `bioauth`."""
+"""A device in a federation. The names in `__all__` are public, and everything else may change."""
+
+from bioauth_edge.member import Member, TrainingRecording, TrainingReport
+
+__all__ = ["Member", "TrainingRecording", "TrainingReport"]

@@ -60,8 +60,7 @@ class Device:
             if memory.head is None or memory.head.federation != invite.federation:
                 memory = Memory(ledger=memory.ledger, head=Head(federation=invite.federation))
             self._journal.save(replace(memory, label=invite.label, id=digest(key.public_key)))
-        mac = join_mac(invite.secret, invite.federation, key.public_key)
-        return encode(sign(JoinRequest(invite=invite.id, key=key.public_key, mac=mac), key))
+        return join_request(invite, key)
 
     def follow(self, lines: Iterable[bytes], fetch: Fetch) -> None:
         """Verify records in order, and step the model. Those before a refused one are kept."""
@@ -136,13 +135,13 @@ class Device:
 
     def _take(self, head: Head, record: Record, fetch: Fetch) -> Head:
         following = advance(head, record)
-        if isinstance(record, Genesis):
-            if record.task != self._task.name:
-                raise Refused("wrong_task", f"The federation's task is {record.task!r}.")
-            self._journal.files.put(fetch_checked(fetch, record.state))
+        if isinstance(record, Genesis) and record.task != self._task.name:
+            raise Refused("wrong_task", f"The federation's task is {record.task!r}.")
         if isinstance(record, Result) and record.opening:
             state = check_result(self._state(head), head.open_plan(), record, fetch)
             self._journal.files.put(encode_state(state))
+        elif following.state != head.state:  # signed, but following from no sum
+            self._journal.files.put(fetch_checked(fetch, following.state))
         return following
 
     def _state(self, head: Head) -> Tensors:
@@ -169,6 +168,11 @@ class Device:
         update, report = split_update(values, plan.recipe, plan.terms.max_norm)
         sealed = ckks.seal(plan.quantiser.privatise(update, plan.terms.max_norm), key)
         return sealed, noised_report(plan.terms, report)
+
+
+def join_request(invite: Invite, key: Signer) -> bytes:
+    mac = join_mac(invite.secret, invite.federation, key.public_key)
+    return encode(sign(JoinRequest(invite=invite.id, key=key.public_key, mac=mac), key))
 
 
 def _joined(memory: Memory) -> Head:

@@ -10,8 +10,9 @@ EXPERIMENTS = {
     "drift": "whether a stranger can pull a template towards themselves",
     "unlinkability": "whether two stores' helper data shows that they hold one person",
     "identity-check": "the accuracy of the edge server's identity check against ε",
+    "unlearning": "how close FedUR comes to retraining, and how much sooner",
 }
-FEDERATED: set[str] = set()
+FEDERATED = {"unlearning"}
 """Those that train a federation of everyone in a set, from a checkpoint that never saw them."""
 
 

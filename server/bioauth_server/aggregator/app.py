@@ -17,7 +17,7 @@ from bioauth_server.web.config import Http
 from bioauth_server.web.log_routes import log_router
 from bioauth_server.web.metrics import Metrics
 
-MAX_RECEIPT_BYTES = 4096
+MAX_RECEIPT_BYTES = 16384
 _MAX_JOIN_BYTES = 4096
 # Writers take turns, so more threads would add memory and no speed.
 _ADDING_THREADS = 2

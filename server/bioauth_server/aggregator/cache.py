@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from bioauth._protocol.attachments import Attachments, Fetch, fetch_checked
+from bioauth._protocol.chain import advance, unseen
 from bioauth._protocol.errors import Refused
 from bioauth_server.aggregator.server import EdgeServer
 
@@ -28,13 +29,28 @@ class AttachmentCache:
         if not self._fetching.acquire(timeout=_QUEUE_SECONDS):
             raise Refused("busy", "The attachment is still on its way here. Try again shortly.")
         try:
-            with suppress(Refused):
-                return self._files.get(name)
-            data = fetch_checked(self._fetch, name)
-            self._files.put(data)
-            return data
+            return self._download(name)
         finally:
             self._fetching.release()
+
+    def mirror(self, page: list[bytes]) -> None:
+        """Fetch what a page names before following it, so that a restore finds all of it here."""
+        head = self._server.head
+        for record in unseen(head, page):
+            head = advance(head, record)
+            for name in record.attachments:
+                try:
+                    self._download(name)
+                except Refused as refusal:
+                    if refusal.code != "missing_attachment":  # it may have been erased since
+                        raise
+
+    def _download(self, name: bytes) -> bytes:
+        with suppress(Refused):  # another thread may have just brought it
+            return self._files.get(name)
+        data = fetch_checked(self._fetch, name)
+        self._files.put(data)
+        return data
 
     def _is_named(self, name: bytes) -> bool:
         with self._naming:

@@ -44,17 +44,14 @@ class Relay:
         if plan and self._is_due(plan):
             self._deliver(plan)
         told_to_release = self._report(plan)
-        if plan and plan.id not in self._delivered:
-            if told_to_release == plan.round:
-                self._deliver(plan)
-                self._report(plan)
-            else:  # so that devices can still take part if the central server goes down
-                self.attachments.get(plan.encryption_key)
+        if plan and plan.id not in self._delivered and told_to_release == plan.round:
+            self._deliver(plan)
+            self._report(plan)
 
     def follow(self) -> None:
         with self._following:
             before = self._server.head.length
-            self._central.catch_up(lambda: self._server.head.length, self._server.follow)
+            self._central.catch_up(lambda: self._server.head.length, self._take)
             self._server.logins.note_log_checked(grew=self._server.head.length > before)
 
     def join(self, message: bytes) -> bytes:
@@ -66,6 +63,10 @@ class Relay:
         self._central.send("POST", "/v1/joins", message)
         self.follow()
         return digest(request.key)
+
+    def _take(self, page: list[bytes]) -> None:
+        self.attachments.mirror(page)
+        self._server.follow(page)
 
     def _is_due(self, plan: Plan) -> bool:
         enough = max(self._release_at, plan.terms.min_cohort)

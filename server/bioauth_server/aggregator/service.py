@@ -22,12 +22,12 @@ def run(folder: Path) -> None:
     """Serve until SIGTERM or Ctrl-C."""
     config = load_config(EdgeConfig, folder)
     check_exposure(config.http)
-    with sole_user(folder), assembled(folder, config) as (app, worker):
+    with sole_user(folder), _assembled(folder, config) as (app, worker):
         serve(app, config.http, folder, worker)
 
 
 @contextmanager
-def assembled(folder: Path, config: EdgeConfig) -> Iterator[tuple[FastAPI, Worker]]:
+def _assembled(folder: Path, config: EdgeConfig) -> Iterator[tuple[FastAPI, Worker]]:
     ca_file = folder / config.central_ca_file if config.central_ca_file else None
     # The worker comes round again, and devices retry, so neither waits here for long.
     central = Client(

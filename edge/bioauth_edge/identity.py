@@ -1,0 +1,50 @@
+"""The device's side of the identity check: an embedding, paid for and then noised."""
+
+from dataclasses import asdict, replace
+
+from bioauth._files import write_atomically
+from bioauth._http.identity import noised
+from bioauth._model import Model
+from bioauth._protocol.errors import Refused
+from bioauth._protocol.records import Terms
+from bioauth._signal.recording import Recording
+from bioauth._wearing.gate import Gate
+from bioauth._wearing.probe import analyse_probe
+from bioauth_edge.home import Home, Membership
+from bioauth_edge.journal import Journal
+from bioauth_edge.ledger import with_round
+from bioauth_edge.policy import Policy
+from bioauth_models.accounting import noise_for
+
+ACCOUNT = "identity"
+"""An embedding describes the wearer, so all share one account, whichever probe they came from."""
+
+
+def paid_embedding(
+    home: Home, membership: Membership, gate: Gate, user: str, probe: Recording, epsilon: float
+) -> list[int]:
+    policy = Policy(**asdict(membership.limits))
+    noise = noise_for(epsilon, policy.delta, rounds=1)
+    terms = Terms(noise=noise, min_cohort=1, sampling_rate=1, privacy_unit="person", max_norm=1)
+    journal = Journal(home.folder)
+    with journal.locked() as memory:
+        ledger = memory.ledger
+        earlier = ledger.device if policy.privacy_unit == "person" else ledger.of(ACCOUNT)
+        if not policy.allows(with_round(earlier, terms)):
+            raise Refused(
+                "budget_spent",
+                f"An identity check at ε = {epsilon:g} would take the wearer past their budget "
+                f"of {policy.epsilon:g}. A login without the check needs none.",
+            )
+        model = _first_model(home, membership, gate.model)
+        embedding = analyse_probe(model, probe, gate.store.read(user).channel).embedding
+        journal.save(replace(memory, ledger=ledger.charged(terms, [ACCOUNT])))
+    return [int(value) for value in noised(embedding, noise)]
+
+
+def _first_model(home: Home, membership: Membership, current: Model) -> Model:
+    """The edge server keeps a key's first embedding, and only the same network can match it."""
+    path = home.folder / f"identity-{membership.device[:8].hex()}.onnx"
+    if not path.exists():
+        write_atomically(path, current.data, private=True)
+    return Model.load(path)

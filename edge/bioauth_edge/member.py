@@ -1,0 +1,282 @@
+"""A wearer as a member of a federation. Only what trains or spends budget imports torch."""
+
+import math
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from bioauth._authenticator import Authenticator
+from bioauth._errors import InputError
+from bioauth._http.client import Client
+from bioauth._http.invite_token import InviteToken
+from bioauth._http.login import login_message
+from bioauth._keys.signing import UnlockedKey
+from bioauth._protocol.errors import Refused
+from bioauth._protocol.wire import digest
+from bioauth._signal.recording import Recording
+from bioauth_edge.fingerprints import SeenSignals
+from bioauth_edge.harvest import harvest
+from bioauth_edge.home import Home, Membership
+from bioauth_edge.vault import Entry, Vault
+
+if TYPE_CHECKING:
+    from bioauth_edge.link import Link
+
+MAX_DAYS = 365
+_DAY = 24 * 3600
+_NOT_NOW = ("wrong_round", "round_closed", "round_full", "not_selected", "unknown_key")
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 10.0
+
+Status = Literal["synced", "no_round", "sent", "verified", "no_sum"]
+
+
+@dataclass(frozen=True)
+class TrainingRecording:
+    id: str
+    beats: int
+    expires: float
+    """Seconds since 1970."""
+    epsilon: float
+    local_epsilon: float
+
+
+@dataclass(frozen=True)
+class TrainingReport:
+    status: Status
+    message: str
+    round: int
+    devices: int
+    """In the round's sum, once it is verified."""
+    installed: bool
+    """Whether this call installed a model."""
+    epsilon: float
+    """Like `local_epsilon`, for all that this wearer ever sent, from whichever recordings."""
+    local_epsilon: float
+
+
+class Member:
+    """An enrolled wearer's part in a federation. Its state lives in the authenticator's store.
+
+    Whatever needs the key takes a fresh `probe` or the `recovery_code`, as `unlock` does.
+    """
+
+    def __init__(self, authenticator: Authenticator, user: str) -> None:
+        if not isinstance(authenticator, Authenticator):
+            raise InputError("Pass the Authenticator in which the wearer is enrolled.")
+        self._auth, self._user, self._gate = authenticator, user, authenticator._gate
+        authenticator.public_key(user)
+        store = self._gate.store
+        self._home = Home(store._folder, store.secret, user)
+
+    @property
+    def id(self) -> str:
+        """How servers and their operators know this wearer: the SHA-256 of the public key."""
+        return digest(self._auth.public_key(self._user)).hex()
+
+    @property
+    def model(self) -> Path | None:
+        """The model that the federation has released, if any. Pass it to `Authenticator`."""
+        return self._home.model if self._home.model.exists() else None
+
+    def join(
+        self,
+        invite: str,
+        probe: Recording | None = None,
+        *,
+        recovery_code: str | None = None,
+        sensitivity: str = "normal",
+        epsilon: float | None = None,
+        local_epsilon: float | None = None,
+        min_cohort: int | None = None,
+        privacy_unit: str | None = None,
+        reveals: str | None = None,
+    ) -> TrainingReport:
+        """Register the wearer's key. The other options override the tier that `sensitivity` names.
+
+        Calling it again with the same invite is harmless, and changes the policy.
+        """
+        from bioauth_edge import link
+
+        token = InviteToken.from_text(invite)
+        limits = link.chosen_limits(
+            sensitivity,
+            epsilon=epsilon,
+            local_epsilon=local_epsilon,
+            min_cohort=min_cohort,
+            privacy_unit=privacy_unit,
+            reveals=reveals,
+        )
+        with Client(token.url) as client, self._unlock(probe, recovery_code) as key:
+            link.join(self._home, client, token, limits, key)
+        return self.sync()
+
+    def add_recording(self, recording: Recording, *, days: float = 30) -> str:
+        """Keep the wearer's beats from `recording` for training, and return their id."""
+        if not (isinstance(days, int | float) and 0 < days <= MAX_DAYS):
+            raise InputError(f"Training data is kept for more than 0 and at most {MAX_DAYS} days.")
+        found = harvest(self._gate, self._user, recording)
+        home, secret = self._home, self._gate.store.secret
+        with self._vault() as vault:
+            seen = SeenSignals(home.shared / "seen", secret, bytes.fromhex(home.folder.name))
+            name, now = seen.identify(recording, found.channel), time.time()
+            vault.put(Entry(name, found.anchor, found.beats, now, now + days * _DAY))
+        return name
+
+    def recordings(self) -> list[TrainingRecording]:
+        """The training data, oldest first, with what each recording has spent."""
+        from bioauth_edge.journal import Journal
+        from bioauth_edge.ledger import spent
+        from bioauth_edge.policy import Policy
+
+        entries, membership = self._entries(), self._home.membership()
+        delta = membership.limits.delta if membership else Policy.delta
+        with Journal(self._home.folder).locked() as memory:
+            costs = [spent(memory.ledger.of(entry.id), delta) for entry in entries]
+        return [
+            TrainingRecording(each.id, len(each.beats), each.expires, c.epsilon, c.local_epsilon)
+            for each, c in zip(entries, costs, strict=True)
+        ]
+
+    def remove_recordings(self, ids: list[str] | None = None) -> list[str]:
+        """Erase these recordings, or all, and return their ids. What they spent stays spent."""
+        with self._vault() as vault:
+            names = vault.ids() if ids is None else [ids] if isinstance(ids, str) else list(ids)
+            vault.remove(names)
+        return names
+
+    def sync(self) -> TrainingReport:
+        """Verify the rounds that were missed, and install the released model. It needs no key."""
+        with self._link() as link:
+            self._entries()  # so that expired data goes even if the device never trains
+            link.catch_up()
+            return _report(link, "synced", f"Verified {link.device.head.length} records.")
+
+    def train(
+        self, probe: Recording | None = None, *, recovery_code: str | None = None, wait: float = 0
+    ) -> TrainingReport:
+        """Take part in the open round, waiting up to `wait` seconds for one and for its result.
+
+        It is safe to repeat: a round is charged once, and sending again needs no key.
+        """
+        if not (isinstance(wait, int | float) and 0 <= wait < math.inf):
+            raise InputError("The wait must be a number of seconds, from 0.")
+        deadline = time.monotonic() + wait
+        with self._link() as link:
+            for _ in _polls(deadline):
+                link.catch_up()
+                try:
+                    plan = link.take_part(
+                        self._entries(), lambda: self._unlock(probe, recovery_code)
+                    )
+                    break
+                except Refused as refusal:
+                    if refusal.code not in _NOT_NOW:
+                        raise
+                    reason = _why_not_now(refusal)
+            else:
+                return _report(link, "no_round", reason)
+
+            for _ in _polls(deadline):
+                link.catch_up()
+                if result := link.result_of(plan):
+                    break
+            else:
+                return _report(link, "sent", f"The edge server holds round {plan.round}'s update.")
+            if result.opening is None:
+                text = f"Round {plan.round} ended with no cohort counted. The model is unchanged."
+                return _report(link, "no_sum", text, plan.round)
+            devices = result.opening.devices
+            text = f"Verified round {plan.round}, a sum of {devices} updates."
+            return _report(link, "verified", text, plan.round, devices)
+
+    def login(
+        self,
+        challenge: str,
+        probe: Recording | None = None,
+        *,
+        audience: str,
+        recovery_code: str | None = None,
+        identity_epsilon: float | None = None,
+    ) -> dict[str, object]:
+        """The proof for the app's back end, as JSON. Nothing is sent from here.
+
+        `audience` must come from the app itself, never from whoever gave the challenge.
+        `identity_epsilon` adds a noised embedding, at that cost, for a server that asks for one.
+        """
+        login_message(audience, challenge)
+        membership, embedding = self._membership(), None
+        if identity_epsilon is not None and probe is None:
+            raise InputError("The identity check needs a probe.")
+        with self._unlock(probe, recovery_code) as key:
+            if identity_epsilon is not None and probe is not None:
+                from bioauth_edge.identity import paid_embedding
+
+                embedding = paid_embedding(
+                    self._home, membership, self._gate, self._user, probe, identity_epsilon
+                )
+            signature = key.sign(login_message(audience, challenge, embedding))
+        proof: dict[str, object] = {"device": self.id, "signature": signature.hex()}
+        return proof if embedding is None else {**proof, "embedding": embedding}
+
+    def _unlock(self, probe: Recording | None, recovery_code: str | None) -> UnlockedKey:
+        if probe is None and recovery_code is None:
+            raise InputError(
+                "This needs the wearer's key. Pass a fresh recording, or the recovery code.",
+                code="key_needed",
+            )
+        return self._auth.unlock(self._user, probe, recovery_code=recovery_code)
+
+    def _membership(self) -> Membership:
+        membership = self._home.membership()
+        if membership is None or membership.device.hex() != self.id:
+            raise Refused(
+                "not_joined", "This wearer's key is in no federation. Join with an invite."
+            )
+        return membership
+
+    @contextmanager
+    def _link(self) -> Iterator["Link"]:
+        membership = self._membership()
+        from bioauth_edge.link import Link
+
+        with Client(membership.url) as client:
+            yield Link(self._home, membership, client)
+
+    @contextmanager
+    def _vault(self) -> Iterator[Vault]:
+        public_key = self._auth.public_key(self._user)
+        with self._home.locked():
+            yield Vault(self._home.folder / "training", self._gate.store.secret, public_key)
+
+    def _entries(self) -> list[Entry]:
+        with self._vault() as vault:
+            return vault.entries(time.time())
+
+
+def _polls(deadline: float) -> Iterator[None]:
+    """Once at least, and then ever less often until the deadline."""
+    pause = _FIRST_PAUSE
+    yield
+    while (left := deadline - time.monotonic()) > 0:
+        time.sleep(min(pause, left))
+        pause = min(1.3 * pause, _LONGEST_PAUSE)
+        yield
+
+
+def _why_not_now(refusal: Refused) -> str:
+    if refusal.code == "unknown_key":
+        return "The open round began before this device joined. It can take part in the next."
+    return "No round is open." if refusal.code == "wrong_round" else str(refusal)
+
+
+def _report(
+    link: "Link", status: Status, message: str, number: int | None = None, devices: int = 0
+) -> TrainingReport:
+    spent = link.device.spent()
+    number = link.device.head.round if number is None else number
+    return TrainingReport(
+        status, message, number, devices, link.installed, spent.epsilon, spent.local_epsilon
+    )

@@ -1,0 +1,1 @@
+"""How many updates one edge server can take: real processes, over loopback."""

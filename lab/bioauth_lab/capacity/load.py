@@ -1,0 +1,115 @@
+"""One round, with many devices' whole-model updates, through to its verified result."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from bioauth._http.invite_token import InviteToken
+from bioauth._progress import note, track
+from bioauth._protocol.messages import Invite, Receipt
+from bioauth._protocol.records import Plan, decode_record
+from bioauth._protocol.signing import ServerKey, sign
+from bioauth._protocol.wire import attach, decode, digest
+from bioauth._sealing import ckks
+from bioauth_edge.device import join_request
+from bioauth_lab.capacity.servers import BenchmarkFailed, Server, command, federation, wait_until
+
+_CIPHERTEXTS = 64
+"""Devices share these, since sealing costs far more than adding. The server can't tell."""
+
+Upload = tuple[Receipt, bytes]
+
+
+@dataclass(frozen=True)
+class Capacity:
+    updates: int
+    senders: int
+    update_bytes: int
+    seconds: float
+    updates_per_second: float
+    edge_cpu_ms_per_update: float
+    edge_mb_idle: float
+    edge_mb_at_a_tenth: float
+    edge_mb: float
+    edge_mb_after_release: float
+    edge_disk_mb: float
+    closing_seconds: float
+    central_cpu_ms_per_update: float
+    central_mb: float
+
+
+def measure(folder: Path, updates: int, senders: int, seconds: float) -> Capacity:
+    note("Starting a central server and an edge server.")
+    with federation(folder) as (central, edge):
+        uploads = _prepare(central, edge, updates)
+        idle, cpu, began = edge.peak_mb(), edge.cpu_seconds(), time.monotonic()
+        _send(edge, uploads[: updates // 10], senders, began + seconds)
+        early = edge.peak_mb()
+        _send(edge, uploads[updates // 10 :], senders, began + seconds)
+        taken, cpu = time.monotonic() - began, edge.cpu_seconds() - cpu
+        full, disk = edge.peak_mb(), edge.disk_mb()
+
+        central_cpu, began = central.cpu_seconds(), time.monotonic()
+        counted = command("round", "close", central.folder)["devices"]
+        if counted != updates:
+            raise BenchmarkFailed(f"The result holds {counted} of the {updates} updates.")
+        return Capacity(
+            updates=updates,
+            senders=senders,
+            update_bytes=len(attach(*uploads[0])),
+            seconds=taken,
+            updates_per_second=updates / taken,
+            edge_cpu_ms_per_update=1000 * cpu / updates,
+            edge_mb_idle=idle,
+            edge_mb_at_a_tenth=early,
+            edge_mb=full,
+            edge_mb_after_release=edge.peak_mb(),
+            edge_disk_mb=disk,
+            closing_seconds=time.monotonic() - began,
+            central_cpu_ms_per_update=1000 * (central.cpu_seconds() - central_cpu) / updates,
+            central_mb=central.peak_mb(),
+        )
+
+
+def _prepare(central: Server, edge: Server, updates: int) -> list[Upload]:
+    """Join that many keys, open a round, and sign an update with each."""
+    invites = command("invite", central.folder, "--count", updates)["invites"]
+    tokens = [InviteToken.from_text(each["token"]) for each in invites]
+    keys = [ServerKey() for _ in tokens]
+    for token, key in track(list(zip(tokens, keys, strict=True)), "Joining"):
+        central.client.send("POST", "/v1/joins", join_request(decode(Invite, token.invite), key))
+    command("round", "open", central.folder)
+    wait_until(lambda: edge.client.json("GET", "/v1/status")["open"], "the round to open")
+    (plan,) = (r for r in map(decode_record, edge.client.log(updates)) if isinstance(r, Plan))
+
+    encryption_key = edge.client.attachment(plan.encryption_key)
+    sealed = []
+    for _ in track(range(min(_CIPHERTEXTS, updates)), "Sealing"):
+        each = ckks.seal(np.zeros(plan.recipe.length, np.int64), encryption_key)
+        sealed.append((each, digest(each.ciphertext)))
+    uploads = []
+    for number, key in enumerate(keys):
+        each, name = sealed[number % len(sealed)]
+        receipt = Receipt(
+            plan=plan.id,
+            edge=tokens[0].edge,
+            device=digest(key.public_key),
+            commitment=each.commitment,
+            ciphertext=name,
+        )
+        uploads.append((sign(receipt, key), each.ciphertext))
+    return uploads
+
+
+def _send(edge: Server, uploads: list[Upload], senders: int, deadline: float) -> None:
+    def send(upload: Upload) -> None:
+        if time.monotonic() > deadline:
+            raise BenchmarkFailed("The uploads ran out of time. Send fewer, or raise --seconds.")
+        edge.client.send("POST", "/v1/updates", attach(*upload), repeatable=False)
+
+    with ThreadPoolExecutor(senders) as pool:
+        for future in track([pool.submit(send, upload) for upload in uploads], "Uploading"):
+            future.result()

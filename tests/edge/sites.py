@@ -1,0 +1,127 @@
+"""A central server and an edge server on loopback, whose loops a test turns by hand."""
+
+import socket
+import threading
+import time
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
+from functools import cache
+
+import httpx
+import numpy as np
+import uvicorn
+
+from bioauth._http.client import Client
+from bioauth._http.invite_token import InviteToken
+from bioauth._protocol.messages import Invite, Receipt
+from bioauth._protocol.signing import ServerKey, sign
+from bioauth._protocol.wire import attach, decode, digest
+from bioauth._sealing import ckks
+from bioauth_edge.device import join_request
+from bioauth_server.aggregator.app import edge_app
+from bioauth_server.aggregator.config import EdgeConfig
+from bioauth_server.aggregator.relay import Relay
+from bioauth_server.aggregator.server import EdgeServer
+from bioauth_server.central.config import Config, Privacy, Rounds
+from bioauth_server.central.founding import found
+from bioauth_server.central.scheduler import Scheduler
+from bioauth_server.central.service import central_app
+from bioauth_server.web.metrics import Metrics
+from bioauth_server.web.serving import Worker
+
+PATIENCE = 120
+
+
+@contextmanager
+def serving(app):
+    server = uvicorn.Server(uvicorn.Config(app, log_config=None, lifespan="off", ws="none"))
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        thread = threading.Thread(target=server.run, args=([listener],))
+        thread.start()
+        try:
+            yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+        finally:
+            server.should_exit = server.force_exit = True
+            thread.join()
+
+
+class Site(ExitStack):
+    def __init__(self, folder, **edge_settings):
+        super().__init__()
+        self.folder, self.skew = folder, 0.0
+        folder.mkdir()
+        config = Config(rounds=Rounds(automatic=False), privacy=Privacy(min_cohort=2, rounds=2))
+        self.central = self.enter_context(found(folder / "central", config, "shipped", 1))
+        self.scheduler = Scheduler(self.central)
+        app = central_app(self.central, self.scheduler, Worker("idle", self.scheduler.step, 1))
+        self.central_serving = self.enter_context(ExitStack())
+        central_url = self.central_serving.enter_context(serving(app))
+        self.upstream = self.enter_context(Client(central_url, attempts=1, timeout=PATIENCE))
+
+        self.config = EdgeConfig(federation=self.central.federation.hex(), **edge_settings)
+        self.edge, metrics = self.open_edge(), Metrics()
+        self.relay = self.new_relay(metrics.refusals)
+        app = edge_app(self.edge, self.relay, self.config.http, metrics, lambda: None)
+        self.url = self.enter_context(serving(app))
+        self.client = self.enter_context(Client(self.url, attempts=1, timeout=PATIENCE))
+        self.http = self.enter_context(
+            httpx.Client(base_url=self.url, timeout=PATIENCE, trust_env=False, verify=False)
+        )
+        self.central.add_edge(self.edge.public_key, self.url)
+        self.relay.step()
+
+    def open_edge(self, **changes):
+        """Another worker, or the same after a restart."""
+        config = replace(self.config, **changes)
+        edge = EdgeServer(self.folder / "edge", config, clock=lambda: time.time() + self.skew)
+        return self.enter_context(closing(edge))
+
+    def new_relay(self, refusals=dict):
+        release_at = self.config.release_at
+        return Relay(
+            self.folder / "edge", self.edge, self.upstream, release_at=release_at, refusals=refusals
+        )
+
+    def invite(self):
+        return self.central.invitations(1, seconds=3600)[0].token
+
+    def joined_key(self):
+        key, invite = ServerKey(), decode(Invite, InviteToken.from_text(self.invite()).invite)
+        self.client.send("POST", "/v1/joins", join_request(invite, key))
+        return key
+
+    def open(self):
+        self.plan = self.scheduler.open()
+        self.relay.step()
+        return self.plan
+
+    def close_round(self):
+        self.scheduler.hurry()
+        self.relay.step()
+        self.scheduler.step()
+        self.relay.step()
+        assert self.edge.head.plan is None
+
+    def update(self, key):
+        """An update of zeros."""
+        sealed = _zeros(self.plan.recipe.length, self.central.attachment(self.plan.encryption_key))
+        receipt = Receipt(
+            plan=self.plan.id,
+            edge=self.edge.id,
+            device=digest(key.public_key),
+            commitment=sealed.commitment,
+            ciphertext=digest(sealed.ciphertext),
+        )
+        return attach(sign(receipt, key), sealed.ciphertext)
+
+    def upload(self, key):
+        return self.client.send("POST", "/v1/updates", self.update(key))
+
+    def status(self):
+        return self.upstream.json("GET", "/v1/status")
+
+
+@cache
+def _zeros(length, encryption_key):
+    return ckks.seal(np.zeros(length, np.int64), encryption_key)
