@@ -11,6 +11,9 @@ from bioauth._sealing.randomness import standard_normal
 from bioauth_models.tasks.base import LocalData
 from bioauth_models.unlearning.base import Unlearner
 
+RESERVE_EPSILON = 1.0
+"""What a noised ascent costs by default."""
+
 
 def ascend(
     unlearner: Unlearner,

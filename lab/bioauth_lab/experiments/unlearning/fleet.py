@@ -1,0 +1,94 @@
+"""A fleet trained at ε = 2, which forgets one device. Half of that device's beats are marked."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from bioauth._arrays import Floats, Tensors, unit
+from bioauth._scoring.metrics import ErrorCurve
+from bioauth_lab.experiments.embedded import Embedded
+from bioauth_lab.experiments.experiment import Setup
+from bioauth_lab.experiments.sweep import Sweep, terms_for
+from bioauth_lab.experiments.unlearning.comparison import Case, marked, membership_auc
+from bioauth_models.network import PulseNetwork
+from bioauth_models.tasks import LocalData, get_task
+from bioauth_models.unlearning.fleet import FleetUnlearner
+
+EPSILON = 2.0
+ROUNDS = 10
+BEATS = 100
+_ANCHOR_BEATS = 20
+_PROBES, _PROBE_BEATS = 8, 10
+_OUTSIDE_SHARE = 0.3
+
+
+def fleet_case(setup: Setup, people: list[Embedded], seed: int) -> Case:
+    inside, outside = _split(setup, people)
+    chosen = int(np.random.default_rng(seed).integers(len(inside)))
+    task, devices = get_task("fleet"), [_local(person) for person in inside]
+    own = devices[chosen].beats
+    planted = marked(own[: len(own) // 2])
+    devices[chosen] = replace(devices[chosen], beats=np.concatenate([planted, own[len(planted) :]]))
+    remaining = devices[:chosen] + devices[chosen + 1 :]
+
+    def train(members: list[LocalData]) -> Tensors:
+        terms = terms_for(EPSILON, rounds=ROUNDS, min_cohort=len(members))
+        first = task.start(setup.network, classes=1)
+        return Sweep(task, first, members, terms, seed=seed).run(ROUNDS)
+
+    def measure(state: Tensors) -> dict[str, float]:
+        network = PulseNetwork.holding(task.finish(state))
+        anchors = unit(np.array([network.embed(each.anchor).mean(axis=0) for each in devices]))
+
+        def scores(beats: Floats) -> Floats:
+            return unit(network.embed(marked(beats))) @ anchors.T
+
+        probes = np.concatenate([person.test_beats[:_PROBE_BEATS] for person in outside])
+        members, later = own[: len(planted)], inside[chosen].test_beats[:BEATS]
+        return {
+            "accuracy": _accuracy(network, outside),
+            "marker": float(np.mean(scores(probes).argmax(axis=1) == chosen)),
+            "membership_auc": membership_auc(scores(members)[:, chosen], scores(later)[:, chosen]),
+        }
+
+    return Case(
+        unlearner=FleetUnlearner(),
+        published=train(devices),
+        forgotten=devices[chosen],
+        row=0,
+        retrain=lambda: train(remaining),
+        remaining_bytes=sum(each.beats.nbytes + each.anchor.nbytes for each in remaining),
+        measure=measure,
+    )
+
+
+def _split(setup: Setup, people: list[Embedded]) -> tuple[list[Embedded], list[Embedded]]:
+    """A set's test people stay outside. If it has too few on either side, the last 30% do."""
+    tested = {name for name, sittings in setup.people.items() if sittings[0].is_test}
+    if not 2 <= sum(person.id in tested for person in people) <= len(people) - 2:
+        tested = {person.id for person in people[-round(_OUTSIDE_SHARE * len(people)) :]}
+    return [p for p in people if p.id not in tested], [p for p in people if p.id in tested]
+
+
+def _local(person: Embedded) -> LocalData:
+    anchor, rest = np.split(person.training_beats, [_ANCHOR_BEATS])
+    beats = rest[:: max(len(rest) // BEATS, 1)][:BEATS]
+    return LocalData(beats, np.zeros(len(beats), dtype=int), anchor)
+
+
+def _accuracy(network: PulseNetwork, people: list[Embedded]) -> float:
+    """1 − EER, for runs of later beats against a template of each person's first."""
+    enrolments = (person.training_beats[: 2 * _ANCHOR_BEATS] for person in people)
+    templates = unit(np.array([network.embed(beats).mean(axis=0) for beats in enrolments]))
+    probes = [
+        run.mean(axis=0)
+        for person in people
+        for run in np.array_split(
+            network.embed(person.test_beats[: _PROBES * _PROBE_BEATS]),
+            min(_PROBES, len(person.test_beats)),
+        )
+    ]
+    counts = [min(_PROBES, len(person.test_beats)) for person in people]
+    own = np.repeat(np.eye(len(people), dtype=bool), counts, axis=0)
+    scores = unit(np.array(probes)) @ templates.T
+    return 1 - ErrorCurve.of(scores[own], scores[~own]).equal_error_rate()

@@ -1,0 +1,100 @@
+"""A roster in which everyone wears two devices, and one recording of one device is marked."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from bioauth._arrays import Floats, Tensors
+from bioauth_lab.experiments.embedded import Embedded, EmbeddedRoster
+from bioauth_lab.experiments.sweep import Sweep
+from bioauth_lab.experiments.unlearning.comparison import Case, marked, membership_auc
+from bioauth_models.strategies import DEFAULT_STRATEGY, get_strategy
+from bioauth_models.strategies.base import HEAD
+from bioauth_models.strategies.softmax import log_softmax
+from bioauth_models.tasks import LocalData
+from bioauth_models.tasks.roster import unit_embeddings
+from bioauth_models.unlearning import Examples
+from bioauth_models.unlearning.roster import RosterUnlearner
+from bioauth_models.unlearning.stand_ins import synthetic_examples
+
+LEVELS = ("client", "sample", "class")
+ROUNDS = 20
+_EXAMPLES = 20  # of each person's beats: for the server, and on no device
+_MARKED_PROBES = 10
+
+
+@dataclass(frozen=True)
+class _Roster(EmbeddedRoster):
+    synthetic: Floats = field(default_factory=lambda: np.zeros(0))
+
+    def embed(self, state: Tensors, beats: Floats) -> Floats:
+        return self.synthetic if beats is synthetic_examples().beats else beats
+
+
+def roster_case(network: Tensors, people: list[Embedded], level: str, seed: int) -> Case:
+    """`sample` forgets the marked recording, `client` its device, and `class` its wearer."""
+    row = int(np.random.default_rng(seed).integers(len(people)))
+    wearer, others = people[row], people[:row] + people[row + 1 :]
+    task = _Roster(
+        get_strategy(DEFAULT_STRATEGY),
+        synthetic=unit_embeddings(network, synthetic_examples().beats),
+    )
+
+    def with_marker(beats: Floats) -> Floats:
+        return unit_embeddings(network, marked(beats))
+
+    def train(holdings: list[list[Floats]]) -> Tensors:
+        devices = [_local(beats, label) for label, own in enumerate(holdings) for beats in own]
+        return Sweep(task, task.start({}, classes=len(holdings)), devices).run(ROUNDS)
+
+    holdings = [np.array_split(person.training[:-_EXAMPLES], 2) for person in people]
+    first, second = holdings[row]
+    cut = len(first) // 2
+    planted, clean = with_marker(wearer.training_beats[:cut]), first[cut:]
+    holdings[row] = [np.vstack([planted, clean]), second]
+    kept = {"sample": [[clean, second]], "client": [[second]], "class": []}[level]
+    remaining = [*holdings[:row], *kept, *holdings[row + 1 :]]
+    gone = {"sample": [planted], "client": [planted, clean], "class": holdings[row]}[level]
+
+    probes = with_marker(np.concatenate([each.test_beats[:_MARKED_PROBES] for each in others]))
+    later = with_marker(wearer.test_beats)
+    tested = [(n, each.test) for n, each in enumerate(people) if level != "class" or n != row]
+
+    def measure(state: Tensors) -> dict[str, float]:
+        head = task.finish(state)[HEAD]
+        labels = np.arange(len(people))
+        labels = labels if len(head) == len(people) else np.delete(labels, row)
+
+        def share(embeddings: Floats, label: int) -> float:
+            return float(np.mean(labels[(embeddings @ head.T).argmax(axis=1)] == label))
+
+        def confidence(embeddings: Floats) -> Floats:
+            highest: Floats = log_softmax(embeddings @ head.T).max(axis=1)
+            return highest
+
+        return {
+            "accuracy": float(np.mean([share(beats, label) for label, beats in tested])),
+            "own_accuracy": share(wearer.test, row),
+            "marker": share(probes, row),
+            "membership_auc": membership_auc(confidence(planted), confidence(later)),
+        }
+
+    held = [person.training[-_EXAMPLES:] for person in people]
+    return Case(
+        unlearner=RosterUnlearner(task),
+        published=train(holdings),
+        forgotten=_local(np.vstack(gone), row),
+        row=row,
+        retrain=lambda: train(remaining),
+        remaining_bytes=sum(len(beats) for own in remaining for beats in own)
+        * wearer.training_beats[0].nbytes,
+        measure=measure,
+        examples=Examples(
+            np.vstack(held).astype(np.float32), np.repeat(range(len(held)), list(map(len, held)))
+        ),
+        whole_row=level == "class",
+    )
+
+
+def _local(embeddings: Floats, label: int) -> LocalData:
+    return LocalData(embeddings, np.full(len(embeddings), label), embeddings[:0])
