@@ -46,6 +46,9 @@ def _passed(report: AuditReport, head: Head, *, pinned: bool) -> Outcome:
         f"Federation:  {head.federation.hex()}",
         f"Last record: {head.last.hex()}",
     ]
+    if report.signed_only:
+        counts = ", ".join(f"{count} {kind}" for kind, count in report.signed_only.items())
+        lines.append(f"These rest on the central server's signature, not on a sum: {counts}.")
     if head.plan:
         lines.append(f"Round {head.round} has no result: it is still open, or the log stops early.")
     lines.append(
@@ -60,6 +63,8 @@ def _passed(report: AuditReport, head: Head, *, pinned: bool) -> Outcome:
         "rounds": report.rounds,
         "updates": report.updates,
         "dropped_cohorts": report.dropped_cohorts,
+        "signed_only": dict(report.signed_only),
+        "release": head.release,
         "open_round": head.round if head.plan else None,
         "federation": head.federation.hex(),
         "last_record": head.last.hex(),

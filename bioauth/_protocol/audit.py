@@ -1,8 +1,9 @@
 """Rechecking a whole log with no secret, and with a second implementation of ECDSA."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import ecdsa
@@ -14,7 +15,19 @@ from bioauth._protocol.attachments import ATTACHMENTS_FOLDER, LOG_FILE, Attachme
 from bioauth._protocol.chain import Head, advance
 from bioauth._protocol.errors import Refused
 from bioauth._protocol.messages import Cohort
-from bioauth._protocol.records import Genesis, Opening, Plan, Record, Result, decode_record
+from bioauth._protocol.records import (
+    Genesis,
+    Opening,
+    Plan,
+    Promotion,
+    Record,
+    Release,
+    Restoration,
+    Result,
+    Rollback,
+    Succession,
+    decode_record,
+)
 from bioauth._protocol.registry import Member, active_edge, changed_member
 from bioauth._protocol.signing import check_signature
 from bioauth._protocol.wire import MAX_MESSAGE_BYTES, decode
@@ -28,6 +41,8 @@ class AuditReport:
     rounds: int = 0
     updates: int = 0
     dropped_cohorts: int = 0
+    signed_only: Counter[str] = field(default_factory=Counter)
+    """By type, the records that rest on the central server's signature."""
     fault: Refused | None = None
     line: int | None = None
     """The line at fault, counted from 1."""
@@ -82,6 +97,8 @@ class _Auditor:
         self._named: set[bytes] = set()
         self._members: dict[bytes, Member] = {}
         self._state: Tensors = {}
+        self._states_by_round: dict[int, bytes] = {}
+        self._promotions: list[Promotion] = []
 
     def check(self, record: Record) -> None:
         before = self.report.head or Head(federation=record.id)
@@ -93,8 +110,16 @@ class _Auditor:
             self._members[member.id] = member
         if isinstance(record, Genesis):
             self._state = decode_state(self._attachments.get(record.state))
+            self._states_by_round[0] = record.state
         if isinstance(record, Result):
             self._check_round(before.open_plan(), record)
+            self._states_by_round[record.round] = record.state
+        if isinstance(record, Promotion):
+            self._check_promotion(record)
+        if isinstance(record, Rollback):
+            self._check_rollback(record)
+        if isinstance(record, Release | Succession | Restoration):
+            self.report.signed_only[record.TYPE] += 1
         self.report.head = head
 
     def check_nothing_is_left(self) -> None:
@@ -106,6 +131,23 @@ class _Auditor:
                 f"No record names {len(strays)} of the attachments: the log was cut short, "
                 "or the folder mixes two logs.",
             )
+
+    def _check_promotion(self, promotion: Promotion) -> None:
+        if promotion.release != len(self._promotions) + 1:
+            raise Refused("bad_record", "Releases must be numbered in order.")
+        if promotion.state != self._states_by_round.get(promotion.round):
+            raise Refused(
+                "forged_model", "The promotion names a state that its round didn't reach."
+            )
+        self._promotions.append(promotion)
+
+    def _check_rollback(self, rollback: Rollback) -> None:
+        # The log holds the start as a state alone, so there is no earlier model to hold it to.
+        earlier = [(self._states_by_round[0], rollback.model)]
+        earlier += [(each.state, each.model) for each in self._promotions]
+        if (rollback.release, (rollback.state, rollback.model)) not in enumerate(earlier):
+            raise Refused("forged_model", "The rollback doesn't return to an earlier release.")
+        self._state = decode_state(self._attachments.get(rollback.state))
 
     def _check_round(self, plan: Plan, result: Result) -> None:
         if result.opening:

@@ -8,9 +8,13 @@ from bioauth._protocol.records import (
     EdgeRegistration,
     Genesis,
     Plan,
+    Promotion,
     Record,
+    Restoration,
     Result,
     Revocation,
+    Rollback,
+    Succession,
     decode_record,
 )
 from bioauth._protocol.signing import PublicKey, Verifier, check_signature, verify_with_openssl
@@ -32,10 +36,13 @@ class Head(Message):
     strategy: str = "fedavg"
     state: Digest = b""
     round: int = 0
-    """The latest round that was opened."""
+    """The latest round that was opened, or that a restoration passed over."""
     plan: Plan | None = None
     """The open round's."""
     edges: tuple[PublicKey, ...] = ()
+    release: int = 0
+    model: Digest = b""
+    """The ONNX attachment that devices should authenticate with, once there is a release."""
 
     def open_plan(self, plan_id: bytes | None = None) -> Plan:
         if self.plan is None:
@@ -102,6 +109,25 @@ def _apply(head: Head, record: Record) -> Head:
             return _open_round(head, record)
         case Result():
             return _close_round(head, record)
+    return _take_on_signature(head, record)
+
+
+def _take_on_signature(head: Head, record: Record) -> Head:
+    if isinstance(record, Rollback | Restoration) and head.plan:
+        raise Refused("bad_record", f"Round {head.round} must end before a {record.TYPE}.")
+    match record:
+        case Promotion():
+            if record.replaces != head.release or record.release <= head.release:
+                raise Refused("bad_record", f"The promotion doesn't follow release {head.release}.")
+            return replace(head, release=record.release, model=record.model)
+        case Rollback():
+            return replace(head, release=record.release, model=record.model, state=record.state)
+        case Succession():
+            return replace(head, key=record.key)
+        case Restoration():
+            if record.round < head.round:
+                raise Refused("bad_record", "A restoration can't take round numbers back.")
+            return replace(head, round=record.round)
     return head
 
 

@@ -226,8 +226,77 @@ class Result(Record):
         return (self.state, self.opening.sum, self.opening.cohorts, *sites, *notes)
 
 
+@dataclass(frozen=True, kw_only=True)
+class Quality:
+    """The operator's word on a model, from recordings that nobody else sees."""
+
+    eer: float
+    true_accepts: float
+    far: float
+    threshold: float
+    people: int
+    pairs: int
+    impostor_trials: int
+    supported: bool
+    """Whether that many pairs of people can support the false-accept rate."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Release(Record):
+    """Names the ONNX model that devices authenticate with. Signed, not verified."""
+
+    release: int
+    state: Digest
+    model: Digest
+
+    @property
+    def attachments(self) -> tuple[bytes, ...]:
+        return (self.state, self.model)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Promotion(Release):
+    """Releases the model of a state that the log reached. Training goes on as it was."""
+
+    TYPE = "signed-promotion"
+    replaces: int
+    round: int
+    quality: Quality
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rollback(Release):
+    """Returns to an earlier release, or to the start for 0. Training resumes from its state."""
+
+    TYPE = "signed-rollback"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Succession(Record):
+    """The last record that the old key signs. `key` signs those after it."""
+
+    TYPE = "signed-succession"
+    key: PublicKey
+
+    def __post_init__(self) -> None:
+        load_public_key(self.key)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Restoration(Record):
+    """The central server came back from a backup. Numbers up to `round` may have been used."""
+
+    TYPE = "signed-restoration"
+    round: int
+
+
 RECORDS: dict[str, type[Record]] = {
-    kind.TYPE: kind for kind in (Genesis, Join, EdgeRegistration, Revocation, Plan, Result)
+    kind.TYPE: kind
+    for kinds in (
+        (Genesis, Join, EdgeRegistration, Revocation, Plan, Result),
+        (Promotion, Rollback, Succession, Restoration),
+    )
+    for kind in kinds
 }
 
 

@@ -97,10 +97,10 @@ class Central(Coordinator):
                 labels = self._labels(directory, count, group)
             else:
                 self._revoke_device(Log(connection), replaces, count)
-                seats = directory.seats(replaces)
-                labels = [seats[0].label if seats else self._labels(directory, 1, group)[0]]
+                spent = directory.spent_invites(replaces)
+                labels = [spent[0].label if spent else self._labels(directory, 1, group)[0]]
                 servers = [
-                    each for each in servers if seats and each.id == seats[0].edge
+                    each for each in servers if spent and each.id == spent[0].edge
                 ] or servers
             invites, load = Invites(connection, self._keys, self.federation), directory.load(now)
             made = []

@@ -5,16 +5,17 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
+import sqlalchemy as sql
+
 from bioauth._arrays import Tensors
 from bioauth._errors import InputError
-from bioauth._files import write_atomically
 from bioauth._protocol.attachments import (
     ATTACHMENTS_FOLDER,
-    LOG_FILE,
     Attachments,
     decode_state,
     encode_state,
 )
+from bioauth._protocol.copying import copy_log
 from bioauth._protocol.errors import Refused, StateError
 from bioauth._protocol.messages import Cohort, JoinRequest
 from bioauth._protocol.records import (
@@ -23,9 +24,13 @@ from bioauth._protocol.records import (
     Join,
     Plan,
     Record,
+    Release,
+    Restoration,
     Result,
     Revocation,
+    Rollback,
     Seat,
+    Succession,
     Terms,
     decode_record,
 )
@@ -47,7 +52,7 @@ _WEEK = 7 * 24 * 3600
 
 
 class Coordinator(LogKeeper):
-    """Every method commits before it returns, and may be called again with the same arguments."""
+    """Every method commits before it returns, and may be repeated unless it says otherwise."""
 
     def __init__(
         self,
@@ -69,8 +74,8 @@ class Coordinator(LogKeeper):
                 self._found(log, first_state)
             head = log.head()
         self._keys = Keys(folder / "keys")
-        if (head.key, head.task) != (self._keys.signing.public_key, task.name):
-            raise StateError(f"The log in {folder} is for another signing key or another task.")
+        if head.task != task.name:
+            raise StateError(f"The log in {folder} is for the {head.task} task, not {task.name}.")
         if head.strategy != task.strategy.name:
             raise StateError(
                 f"The federation in {folder} was founded with the strategy {head.strategy}, "
@@ -184,17 +189,48 @@ class Coordinator(LogKeeper):
         self._destroy_stale_keys()
         return line
 
+    def publish(self, release: Release, model: bytes) -> None:
+        """Sign a promotion or a rollback. A rollback abandons the open round. Not repeatable."""
+        with self._database.writing() as connection:
+            self._attachments.get(release.state)  # what has been deleted stays deleted
+            if isinstance(release, Rollback):
+                self._abandon_round(connection)
+            self._append(Log(connection), release)
+            self._attachments.put(model)
+        self._destroy_stale_keys()
+
+    def rotate_key(self) -> bytes:
+        """Hand the log to a new signing key, and return its public key. Each call makes another."""
+        with self._database.writing() as connection:
+            log = Log(connection)
+            self._keys.settle(log.head().key)
+            key = self._keys.new_successor()
+            self._append(log, Succession(key=key))
+        self._destroy_stale_keys()
+        return key
+
+    def resume(self) -> int:
+        """After a restore, pass over the round numbers up to the Unix time, and return the last."""
+        with self._database.writing() as connection:
+            self._abandon_round(connection)
+            log = Log(connection)
+            number = max(log.head().round, int(self._clock()))
+            self._append(log, Restoration(round=number))
+        self._destroy_stale_keys()
+        return number
+
     def export_log(self, folder: Path) -> None:
         """Write what an auditor needs, and no secret, replacing any log that `folder` holds."""
-        if (folder / "keys" / "signing.pem").exists():
-            raise InputError(f"{folder} holds a server's keys. Export the log to another folder.")
-        lines = list(self.records())
-        names = {name for line in lines for name in decode_record(line).attachments}
-        exported = Attachments(folder / ATTACHMENTS_FOLDER)
-        for name in names:
-            exported.put(self._attachments.get(name))
-        write_atomically(folder / LOG_FILE, b"".join(line + b"\n" for line in lines))
-        exported.keep_only(names)
+        copy_log(list(self.records()), self._attachments.get, folder)
+
+    def _abandon_round(self, connection: sql.Connection) -> None:
+        """End the open round, if there is one, without decrypting any of it."""
+        log = Log(connection)
+        if plan := log.head().plan:
+            last = log.last_result()
+            notes = decode(Result, last).notes if last else None
+            self._append(log, Result(round=plan.round, state=plan.state, notes=notes))
+            Cohorts(connection, plan).discard()
 
     def _found(self, log: Log, state: Tensors | None) -> None:
         if state is None:
@@ -212,6 +248,7 @@ class Coordinator(LogKeeper):
 
     def _append(self, log: Log, record: Record) -> bytes:
         head = log.head()
+        self._keys.settle(head.key)
         linked = replace(record, index=head.length, previous=head.last)
         line = encode(sign(linked, self._keys.signing))
         log.append(decode_record(line))  # so that nothing is logged which a follower can't read
@@ -219,5 +256,6 @@ class Coordinator(LogKeeper):
 
     def _destroy_stale_keys(self) -> None:
         with self._database.writing() as connection:
-            plan = Log(connection).head().plan
-            self._keys.destroy_round_keys(keep=plan.encryption_key if plan else None)
+            head = Log(connection).head()
+            self._keys.settle(head.key)
+            self._keys.destroy_round_keys(keep=head.plan.encryption_key if head.plan else None)

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import asdict, dataclass
+from pathlib import Path
 
 import sqlalchemy as sql
 
@@ -9,6 +10,8 @@ from bioauth._errors import InputError
 from bioauth._http.address import checked_url
 from bioauth._protocol.records import Join
 from bioauth._protocol.wire import Digest, digest
+from bioauth_server.central.config import Config
+from bioauth_server.storage.database import Database
 from bioauth_server.storage.log import Log
 from bioauth_server.storage.tables import table
 
@@ -25,13 +28,17 @@ class EdgeServer:
 
 
 @dataclass(frozen=True)
-class Seat:
-    """A spent invite."""
-
+class SpentInvite:
     id: bytes
     device: Digest
     edge: bytes = b""
     label: int = 0
+
+
+def open_database(folder: Path, config: Config) -> Database:
+    """For work that signs nothing, and so needs no coordinator."""
+    migrations = Path(__file__).parent / "migrations"
+    return Database(folder / "central.db", config.database_url or None, migrations=migrations)
 
 
 class Directory:
@@ -82,15 +89,15 @@ class Directory:
         taken = sql.or_(_INVITES.c.device.is_not(None), _INVITES.c.expires >= int(now))
         return set(self._connection.scalars(query.where(taken)))
 
-    def seats(self, device: bytes | None = None) -> list[Seat]:
+    def spent_invites(self, device: bytes | None = None) -> list[SpentInvite]:
         column = _INVITES.c.device
         query = _INVITES.select().where(column == device if device else column.is_not(None))
         rows = self._connection.execute(query)
-        return [Seat(row.id, row.device, row.edge or b"", row.label or 0) for row in rows]
+        return [SpentInvite(row.id, row.device, row.edge or b"", row.label or 0) for row in rows]
 
-    def restore_seats(self, seats: tuple[Seat, ...]) -> None:
-        if seats:
-            self._connection.execute(_INVITES.insert(), [asdict(s) | {"expires": 0} for s in seats])
+    def restore_invites(self, spent: tuple[SpentInvite, ...]) -> None:
+        if spent:
+            self._connection.execute(_INVITES.insert(), [asdict(s) | {"expires": 0} for s in spent])
 
     def cancel_invites(self) -> int:
         """Void every invite that is unspent, and return how many there were."""

@@ -8,6 +8,7 @@ from bioauth._errors import InputError
 from bioauth_models.checkpoint import Checkpoint
 from bioauth_server.central.central import Central, task_of, write_operator_token
 from bioauth_server.central.config import START_FILE, TITLE, Config
+from bioauth_server.central.directory import open_database
 from bioauth_server.storage.database import Database
 from bioauth_server.storage.log import Log
 from bioauth_server.web.config import write_config
@@ -27,8 +28,7 @@ def found(folder: Path, config: Config, model: str, classes: int) -> Iterator[Ce
 
 
 def empty_database(folder: Path, config: Config) -> Database:
-    migrations = Path(__file__).parent / "migrations"
-    database = Database(folder / "central.db", config.database_url or None, migrations=migrations)
+    database = open_database(folder, config)
     with database.reading() as connection:
         in_use = Log(connection).federation() is not None
     if in_use:

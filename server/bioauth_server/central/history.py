@@ -2,17 +2,18 @@
 
 import threading
 from collections import Counter
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import sqlalchemy as sql
 
-from bioauth._protocol.records import Genesis, Plan, Record, Result, Terms, decode_record
+from bioauth._protocol.errors import Refused
+from bioauth._protocol.records import Genesis, Plan, Promotion, Record, Result, Terms, decode_record
 from bioauth_models.accounting import epsilon_spent
 from bioauth_server.central.central import Central
 from bioauth_server.storage.tables import table
 
 _RECORDS = table("records", "position", "type", "line")
-_TYPES = [kind.TYPE for kind in (Genesis, Plan, Result)]
+_TYPES = [kind.TYPE for kind in (Genesis, Plan, Result, Promotion)]
 
 
 @dataclass(frozen=True)
@@ -29,9 +30,20 @@ class Round:
 class Past:
     first_state: bytes = b""
     last_plan: Plan | None = None
-    rounds: tuple[Round, ...] = field(default=(), repr=False)
+    rounds: tuple[Round, ...] = ()
     counted: int = 0
     """The rounds that moved the model."""
+    promotions: tuple[Promotion, ...] = ()
+    """Release 1 is the first."""
+
+    def round_of(self, state: bytes) -> int:
+        """The round that led to this state, or 0 for the start."""
+        if state == self.first_state:
+            return 0
+        for each in self.rounds:
+            if each.state == state:
+                return each.number
+        raise Refused("no_candidate", "The log never reached that state.")
 
     def epsilons(self, delta: float, *, until: int | None = None) -> tuple[float, float]:
         """The cohort's ε and the local ε of a recording that was in every sum that was opened."""
@@ -63,6 +75,8 @@ class History:
                 return replace(past, first_state=record.state)
             case Plan():
                 return replace(past, last_plan=record)
+            case Promotion():
+                return replace(past, promotions=(*past.promotions, record))
             case Result() if past.last_plan:
                 rounds = (*past.rounds, self._round(past.last_plan, record))
                 return replace(past, rounds=rounds, counted=past.counted + bool(record.opening))

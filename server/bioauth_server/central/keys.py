@@ -10,6 +10,8 @@ from bioauth._protocol.signing import ServerKey
 from bioauth._protocol.wire import digest
 from bioauth._sealing import ckks
 
+_SUCCESSOR = "successor.pem"
+
 
 class Keys:
     def __init__(self, folder: Path) -> None:
@@ -24,6 +26,24 @@ class Keys:
         if not (folder / "signing.pem").exists():
             ServerKey().save(folder / "signing.pem")
         return cls(folder)
+
+    def new_successor(self) -> bytes:
+        """Keep the next signing key until the log names it, and return its public key."""
+        successor = ServerKey()
+        successor.save(self._folder / _SUCCESSOR)
+        return successor.public_key
+
+    def settle(self, public_key: bytes) -> None:
+        """Take up the key that the log names. Call it while holding the database's write lock."""
+        if self.signing.public_key == public_key:
+            return
+        successor = self._folder / _SUCCESSOR
+        if successor.exists() and ServerKey.load(successor).public_key == public_key:
+            successor.replace(self._folder / "signing.pem")
+            sync_directory(self._folder)
+        self.signing = ServerKey.load(self._folder / "signing.pem")
+        if self.signing.public_key != public_key:
+            raise StateError(f"The log is for another signing key than the one in {self._folder}.")
 
     def invite_secret(self, invite_id: bytes) -> bytes:
         """Derived, so that a copy of the database holds no usable invite."""

@@ -33,6 +33,7 @@ def render(status: Status, now: float) -> str:
             f"ε is for one {status.privacy.unit} that was in every sum so far, at δ = "
             f"{status.privacy.delta:g}. A device retires its data when its own budget is spent."
         ),
+        _releases(status),
         _edges(status),
         _refusals(status),
         _rounds(status),
@@ -59,12 +60,31 @@ def _figures(status: Status) -> _Markup:
     figures = {
         "Devices": f"{status.devices:,}",
         "Rounds counted": f"{status.rounds_counted:,} of {status.rounds_closed:,}",
+        "Release in use": str(status.release),
         "Least cohort": str(status.privacy.min_cohort),
         "Cohort ε": f"{status.privacy.epsilon:.2f}",
         "Local ε": f"{status.privacy.local_epsilon:.2f}",
     }
     cards = [_tag("div", [_tag("dt", name), _tag("dd", value)]) for name, value in figures.items()]
     return _tag("dl", cards)
+
+
+def _releases(status: Status) -> _Markup:
+    rows = [
+        (
+            f"{each.release} (in use)" if each.release == status.release else each.release,
+            each.round,
+            f"{each.quality.eer:.1%}",
+            f"{each.quality.true_accepts:.1%}",
+            f"{100 * each.quality.far:g}%",
+            each.quality.people
+            if each.quality.supported
+            else _bad(f"{each.quality.people}, too few"),
+        )
+        for each in status.releases
+    ]
+    columns = ("Release", "Round", "Equal error rate", "True accepts", "At false accepts", "People")
+    return _section("releases", "Released models, on the operator's validation data", columns, rows)
 
 
 def _edges(status: Status) -> _Markup:

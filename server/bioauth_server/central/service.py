@@ -12,11 +12,14 @@ from bioauth._protocol.messages import MAX_UPLOAD_BYTES
 from bioauth_server.central import admin, page
 from bioauth_server.central.central import Central
 from bioauth_server.central.config import Config, central_folder
+from bioauth_server.central.release_routes import add_release_routes
+from bioauth_server.central.releases import Releases
 from bioauth_server.central.scheduler import Scheduler
 from bioauth_server.central.status import Status, read_status
 from bioauth_server.web.app import TAKES_BYTES, body, create_app
 from bioauth_server.web.config import load_config
 from bioauth_server.web.log_routes import log_router
+from bioauth_server.web.logs import log_event
 from bioauth_server.web.metrics import Metrics
 from bioauth_server.web.serving import Worker, check_exposure, serve, sole_user
 
@@ -50,6 +53,7 @@ def central_app(central: Central, scheduler: Scheduler, worker: Worker) -> FastA
     operator = admin.admin_router(central)
     admin.add_member_routes(operator, central)
     admin.add_round_routes(operator, scheduler)
+    add_release_routes(operator, central, Releases(central, scheduler.history))
     app.include_router(operator)
     return app
 
@@ -58,7 +62,9 @@ def _add_protocol_routes(app: FastAPI, central: Central, scheduler: Scheduler) -
     @app.post("/v1/joins", openapi_extra=TAKES_BYTES)
     def join(message: Annotated[bytes, body(_MAX_JOIN_BYTES)]) -> dict[str, str]:
         """Admit the key in a device's join request."""
-        return {"device": central.join(message).hex()}
+        device = central.join(message).hex()
+        log_event("joined", device=device)
+        return {"device": device}
 
     @app.post("/v1/cohorts", openapi_extra=TAKES_BYTES)
     def submit(message: Annotated[bytes, body(MAX_UPLOAD_BYTES)]) -> dict[str, bool]:
@@ -105,6 +111,7 @@ def _figures(status: Status) -> dict[str, tuple[str, float]]:
         "rounds_closed": ("Rounds that have a result.", status.rounds_closed),
         "rounds_counted": ("Rounds that moved the model.", status.rounds_counted),
         "cohorts_dropped": ("Cohorts that failed a check.", sum(status.dropped_cohorts.values())),
+        "release": ("The release that devices should have.", status.release),
         "epsilon": ("Cohort ε of a recording that was in every sum.", status.privacy.epsilon),
         "local_epsilon": ("Its local ε.", status.privacy.local_epsilon),
     }

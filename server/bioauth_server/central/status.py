@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from bioauth._protocol.chain import Head
+from bioauth._protocol.records import Quality
 from bioauth_server.central.central import Central
 from bioauth_server.central.directory import Directory, EdgeServer
 from bioauth_server.central.scheduler import Scheduler
@@ -52,6 +53,14 @@ class PrivacyStatus:
 
 
 @dataclass(frozen=True)
+class ReleaseStatus:
+    release: int
+    round: int
+    model: str
+    quality: Quality
+
+
+@dataclass(frozen=True)
 class Status:
     federation: str
     task: str
@@ -66,6 +75,9 @@ class Status:
     rounds_counted: int
     rounds: list[ClosedRound]
     """The latest, newest first."""
+    release: int
+    """The one that devices should have. 0 is the model that the federation started from."""
+    releases: list[ReleaseStatus]
     privacy: PrivacyStatus
     refusals: dict[str, int]
     """The central server's, since it started."""
@@ -83,7 +95,7 @@ def read_status(central: Central, scheduler: Scheduler, refusals: dict[str, int]
     return Status(
         federation=head.federation.hex(),
         task=head.task,
-        strategy=central.config.strategy,
+        strategy=head.strategy,
         records=head.length,
         last_record=head.last.hex(),
         devices=devices,
@@ -97,6 +109,11 @@ def read_status(central: Central, scheduler: Scheduler, refusals: dict[str, int]
         rounds=[
             ClosedRound(each.number, each.devices, list(each.dropped), each.state.hex())
             for each in reversed(past.rounds[-RECENT_ROUNDS:])
+        ],
+        release=head.release,
+        releases=[
+            ReleaseStatus(each.release, each.round, each.model.hex(), each.quality)
+            for each in reversed(past.promotions)
         ],
         privacy=PrivacyStatus(
             terms.privacy_unit, delta, terms.noise, terms.min_cohort, *past.epsilons(delta)

@@ -1,12 +1,14 @@
-"""`bioauth status` and `bioauth round`."""
+"""`bioauth status`, `round` and `fetch-log`."""
 
 import time
 from argparse import ArgumentParser, Namespace
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 
 from bioauth._cli.command import Outcome, Runner
 from bioauth._progress import note
+from bioauth._protocol.copying import copy_log
 from bioauth_server.cli.reaching import add_central, connect
 
 _ROUNDS_SHOWN = 5
@@ -34,10 +36,22 @@ def _status(arguments: Namespace) -> Outcome:
         *(f"             {_outcome(each)}" for each in status["rounds"][:_ROUNDS_SHOWN]),
         f"Privacy      cohort ε {privacy['epsilon']:.2f}, local ε {privacy['local_epsilon']:.2f} "
         f"at δ {privacy['delta']:g}, for a {privacy['unit']} that was in every sum",
+        f"Model        {_release(status)}",
         f"Refusals     {_counts(status['refusals'])}",
         *(f"{edge['name']:<12} {_edge(edge)}" for edge in status["edges"]),
     ]
     return Outcome("\n".join(lines), status)
+
+
+def _release(status: dict[str, Any]) -> str:
+    for each in status["releases"]:
+        if each["release"] == status["release"]:
+            quality = each["quality"]
+            return (
+                f"release {each['release']} of {len(status['releases'])}, from round "
+                f"{each['round']}: EER {quality['eer']:.1%} on {quality['people']} people"
+            )
+    return "release 0, which the federation started from"
 
 
 def _edge(edge: dict[str, Any]) -> str:
@@ -81,3 +95,17 @@ def _round(arguments: Namespace) -> Outcome:
                 if closed["round"] == number:
                     return Outcome(f"Closed {_outcome(closed)}.", closed)
             time.sleep(_POLL_SECONDS)
+
+
+def fetch_log(parser: ArgumentParser) -> Runner:
+    parser.add_argument("server", metavar="SERVER", help="any server's URL, or the central folder")
+    parser.add_argument("out", type=Path, metavar="DIR", help="a copy here is replaced")
+    return _fetch_log
+
+
+def _fetch_log(arguments: Namespace) -> Outcome:
+    with connect(arguments.server, as_operator=False) as client:
+        lines = list(client.log(0))
+        copy_log(lines, client.attachment, arguments.out)
+    text = f"Copied {len(lines)} records, unchecked. Check them: bioauth audit {arguments.out}"
+    return Outcome(text, {"records": len(lines), "folder": str(arguments.out)})

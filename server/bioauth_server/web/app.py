@@ -116,6 +116,5 @@ class _Guard:
     def _record(self, scope: Scope, status: int, seconds: float, code: str | None) -> None:
         route = getattr(scope.get("route"), "path", "other")
         self._metrics.observe(route, status, seconds, code)
-        # Polls and floods are counted, but would drown the log.
-        if code != "rate_limited" and (code or scope["method"] != "GET"):
-            log_event("request", route=route, status=status, error=code, ms=round(seconds * 1000))
+        if code and code != "rate_limited":  # a flood is counted, but would drown the log
+            log_event("refused", route=route, status=status, error=code, ms=round(seconds * 1000))

@@ -1,0 +1,33 @@
+"""A copy of the log in a folder, as an auditor needs it."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from bioauth._errors import InputError
+from bioauth._files import write_atomically
+from bioauth._progress import track
+from bioauth._protocol.attachments import (
+    ATTACHMENTS_FOLDER,
+    LOG_FILE,
+    Attachments,
+    Fetch,
+    fetch_checked,
+)
+from bioauth._protocol.records import Record, decode_record
+
+
+def attachments_of(records: Iterable[Record]) -> set[bytes]:
+    """Those that a whole copy of this log holds: an export, a backup or a restored server."""
+    return {name for record in records for name in record.attachments}
+
+
+def copy_log(lines: list[bytes], fetch: Fetch, folder: Path) -> None:
+    """Write the log and its attachments, replacing any log that `folder` holds."""
+    if (folder / "keys" / "signing.pem").exists():
+        raise InputError(f"{folder} holds a server's keys. Export the log to another folder.")
+    names = attachments_of(map(decode_record, lines))
+    copies = Attachments(folder / ATTACHMENTS_FOLDER)
+    for name in track(names, "Copying attachments"):
+        copies.put(fetch_checked(fetch, name))
+    write_atomically(folder / LOG_FILE, b"".join(line + b"\n" for line in lines))
+    copies.keep_only(names)

@@ -1,0 +1,73 @@
+"""The operator's routes that sign what no sum can prove: releases, and a change of key."""
+
+import base64
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+from pydantic import Field
+
+from bioauth._protocol.records import Quality
+from bioauth._protocol.wire import digest
+from bioauth._scoring.calibration import LOWEST_THRESHOLD
+from bioauth_server.central.admin import Id, Request
+from bioauth_server.central.central import Central
+from bioauth_server.central.releases import Releases
+from bioauth_server.web.logs import log_event
+
+Count = Annotated[int, Field(ge=0, le=2**52)]
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class PromotionRequest(Request):
+    state: Id
+    replaces: Count
+    threshold: Annotated[float, Field(ge=LOWEST_THRESHOLD, le=1)]
+    eer: Share
+    true_accepts: Share
+    far: Share
+    people: Count
+    pairs: Count
+    impostor_trials: Count
+    supported: bool
+
+
+class RollbackRequest(Request):
+    release: Count | None = None
+
+
+def add_release_routes(router: APIRouter, central: Central, releases: Releases) -> None:
+    @router.get("/candidate")
+    def candidate(
+        number: Annotated[int | None, Query(alias="round", ge=1, le=2**52)] = None,
+    ) -> dict[str, int | str]:
+        """A round's model and the released one, each as ONNX in Base64, to be compared."""
+        offer = releases.candidate(number)
+        return {
+            "round": offer.round,
+            "state": offer.state.hex(),
+            "model": base64.b64encode(offer.model).decode(),
+            "release": offer.release,
+            "released_model": base64.b64encode(offer.released_model).decode(),
+        }
+
+    @router.post("/promotions")
+    def promote(request: PromotionRequest) -> dict[str, int | str]:
+        """Release a candidate with this threshold. Its figures are the operator's word."""
+        quality = Quality(**request.model_dump(exclude={"state", "replaces"}))
+        made = releases.promote(bytes.fromhex(request.state), quality, replaces=request.replaces)
+        log_event("promoted", release=made.release, round=made.round)
+        return {"release": made.release, "model": made.model.hex()}
+
+    @router.post("/rollbacks")
+    def roll_back(request: RollbackRequest) -> dict[str, int | str]:
+        """Return devices and training to a release, and abandon the open round."""
+        made = releases.roll_back(request.release)
+        log_event("rolled_back", release=made.release)
+        return {"release": made.release, "model": made.model.hex(), "state": made.state.hex()}
+
+    @router.post("/successions")
+    def rotate_key() -> dict[str, str]:
+        """Sign a new key into the log with the old one, and destroy the old one."""
+        key = central.rotate_key()
+        log_event("key_rotated", fingerprint=digest(key).hex())
+        return {"key": key.hex(), "fingerprint": digest(key).hex()}

@@ -1,0 +1,133 @@
+"""Models for authentication. A round only makes a candidate; the operator releases it."""
+
+import threading
+from dataclasses import dataclass, replace
+
+from bioauth._protocol.attachments import decode_state
+from bioauth._protocol.errors import Refused
+from bioauth._protocol.records import Promotion, Quality, Rollback
+from bioauth._protocol.wire import digest
+from bioauth_models.checkpoint import Checkpoint
+from bioauth_models.export import to_onnx
+from bioauth_server.central.central import Central
+from bioauth_server.central.config import START_FILE
+from bioauth_server.central.history import History, Past
+
+
+@dataclass(frozen=True)
+class Candidate:
+    round: int
+    state: bytes
+    model: bytes
+    """ONNX, with a threshold that hasn't been calibrated for it."""
+    release: int
+    released_model: bytes
+
+
+class Releases:
+    """Release 0 is the checkpoint that the federation started from."""
+
+    def __init__(self, central: Central, history: History) -> None:
+        self._central, self._history = central, history
+        self._start = Checkpoint.load(central.folder / START_FILE)
+        self._lock = threading.Lock()
+
+    def candidate(self, number: int | None = None) -> Candidate:
+        """The model after that round, or else the latest, beside the one that it would replace."""
+        head, past = self._central.head, self._history.read()
+        if number is None:
+            state = head.state
+            if state == self._state_of(past, head.release):
+                raise _no_candidate(f"No round has moved the model since release {head.release}.")
+        elif states := [each.state for each in past.rounds if each.number == number]:
+            state = states[0]
+        else:
+            raise _no_candidate(f"Round {number} has no result.")
+        model = to_onnx(self._checkpoint(past, state))
+        released = self._model_of(past, head.release)
+        return Candidate(past.round_of(state), state, model, head.release, released)
+
+    def promote(self, state: bytes, quality: Quality, *, replaces: int) -> Promotion:
+        """`replaces` is the release that the candidate was compared with."""
+        with self._lock:
+            head, past = self._central.head, self._history.read()
+            checkpoint = self._checkpoint(past, state)
+            manifest = {**checkpoint.manifest, "calibration": _calibration(quality)}
+            model = to_onnx(replace(checkpoint, manifest=manifest, threshold=quality.threshold))
+            if head.release and digest(model) == head.model:
+                return past.promotions[head.release - 1]
+            if replaces != head.release:
+                raise Refused("stale_release", f"Release {head.release} is out now. Compare again.")
+            promotion = Promotion(
+                release=len(past.promotions) + 1,
+                replaces=replaces,
+                round=past.round_of(state),
+                state=state,
+                model=digest(model),
+                quality=quality,
+            )
+            self._central.publish(promotion, model)
+            return promotion
+
+    def roll_back(self, release: int | None = None) -> Rollback:
+        """Return both devices and training to a release: by default, the one before this."""
+        with self._lock:
+            head, past = self._central.head, self._history.read()
+            if release is None and head.release == 0:
+                raise _unknown("Release 0 has none before it. To restart training, pass --to 0.")
+            if release is None:
+                release = past.promotions[head.release - 1].replaces
+            if release > len(past.promotions):
+                raise _unknown(f"The releases run from 0 to {len(past.promotions)}.")
+            state, model = self._state_of(past, release), self._model_of(past, release)
+            rollback = Rollback(release=release, state=state, model=digest(model))
+            self._central.publish(rollback, model)
+            return rollback
+
+    def _state_of(self, past: Past, release: int) -> bytes:
+        return past.promotions[release - 1].state if release else past.first_state
+
+    def _model_of(self, past: Past, release: int) -> bytes:
+        if release == 0:
+            return to_onnx(self._start)
+        return self._central.attachment(past.promotions[release - 1].model)
+
+    def _checkpoint(self, past: Past, state: bytes) -> Checkpoint:
+        central, number = self._central, past.round_of(state)
+        privacy = central.config.privacy
+        epsilon, local_epsilon = past.epsilons(privacy.delta, until=number)
+        rounds = [each for each in past.rounds if each.number <= number and each.devices]
+        whole_people = all(each.terms.privacy_unit == "person" for each in rounds)
+        provenance = {
+            "task": central.task.name,
+            "federation": central.federation.hex(),
+            "rounds": len(rounds),
+            "epsilon": epsilon,
+            "local_epsilon": local_epsilon,
+            "delta": privacy.delta,
+            "privacy_unit": "person" if whole_people else "beat",
+        }
+        earlier = self._start.manifest.get("federations", ())
+        manifest = {**self._start.manifest, "federations": [*earlier, provenance]}
+        tensors = central.task.finish(decode_state(central.attachment(state)))
+        return Checkpoint(tensors, manifest, self._start.threshold)
+
+
+def _calibration(quality: Quality) -> dict[str, object]:
+    """The model goes to every device, so it counts the validation people and names none."""
+    return {
+        "far": quality.far,
+        "people": [],
+        "unnamed_people": quality.people,
+        "pairs": quality.pairs,
+        "impostor_trials": quality.impostor_trials,
+        "supported": quality.supported,
+    }
+
+
+def _no_candidate(message: str) -> Refused:
+    return Refused("no_candidate", f"{message} 'bioauth status' lists the rounds.")
+
+
+def _unknown(message: str) -> Refused:
+    return Refused("unknown_release", message)
