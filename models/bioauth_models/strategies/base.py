@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from bioauth._arrays import Floats, Ints, Tensors
-from bioauth._protocol.step import Recipe
+from bioauth._protocol.step import Recipe, apply_step, weighted_total
 
 HEAD = "roster.weight"
 CLASSES = "statistics.classes"
@@ -83,6 +83,30 @@ class Round:
                 return np.array(rows) * (segment.gain / (1 - segment.keep))
             offset += segment.length
         raise KeyError(name)
+
+    def stepped(self, weights: Floats) -> Tensors:
+        """The state that these weights on the sites' gradients would give."""
+        total = weighted_total(self.recipe, [site.total for site in self.sites], weights.tolist())
+        return apply_step(self.state, self.recipe, total, int(self.sizes.sum()))
+
+    def coalition(self, members: list[int]) -> Tensors:
+        """The state if only these sites, by position, had sent gradients."""
+        weights = np.zeros(len(self.sites))
+        weights[members] = self.sizes.sum() / max(self.sizes[members].sum(), 1)
+        return self.stepped(weights)
+
+    def noted(self, key: str, first: Mapping[str, Any] | None = None) -> Floats:
+        """A row for each site from the notes. A new site has its value in `first`, or else 0."""
+        known = {**(first or {}), **self.notes.get(key, {})}
+        return np.array([known.get(site.id, 0.0) for site in self.sites], dtype=float)
+
+    def notes_with(self, **rows: Floats) -> Notes:
+        """The notes with a new row for each site. Absent sites keep theirs."""
+        names = [site.id for site in self.sites]
+        return self.notes | {
+            key: self.notes.get(key, {}) | dict(zip(names, values.tolist(), strict=True))
+            for key, values in rows.items()
+        }
 
 
 @dataclass(frozen=True)

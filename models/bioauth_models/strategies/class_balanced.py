@@ -7,7 +7,7 @@ import numpy as np
 
 from bioauth._arrays import Floats, Tensors
 from bioauth_models.strategies.base import PULL, Statistic, rounds_in
-from bioauth_models.strategies.histogram import Counting, counts
+from bioauth_models.strategies.histogram import Counting, counts, effective_weights
 
 _PULL_SHARE = 0.01
 # Room above the typical device's pull, so that a fleet of equal wearers is left alone.
@@ -22,7 +22,6 @@ class ClassBalanced(Counting):
 
     beta: float = 0.9999
     reference: float = 0.5
-    """Classes up to this quantile keep their full weight, since weights cost signal."""
     prior_strength: float = 1.0
 
     def statistics(self, task: str, classes: int, width: int) -> tuple[Statistic, ...]:
@@ -33,9 +32,7 @@ class ClassBalanced(Counting):
         return (groups, Statistic(PULL, 1, _PULL_SHARE))
 
     def class_weights(self, state: Tensors) -> Floats:
-        effective = effective_number(counts(state), self.beta)
-        weights: Floats = np.minimum(np.quantile(effective, self.reference) / effective, 1)
-        return weights
+        return effective_weights(counts(state), self.beta, self.reference)
 
     def offsets(self, state: Tensors) -> Floats:
         """The log-prior that is left once the weights have had their effect."""
@@ -43,7 +40,3 @@ class ClassBalanced(Counting):
 
     def radius(self, state: Tensors) -> float:
         return max(_PULL_ROOM * float(state[PULL].item()), 1.0) if rounds_in(state) else np.inf
-
-
-def effective_number(beats: Floats, beta: float) -> Floats:
-    return (1 - beta**beats) / (1 - beta)

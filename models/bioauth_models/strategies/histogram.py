@@ -37,3 +37,14 @@ def counts(state: Tensors) -> Floats:
     noised = state[COUNTS].astype(float)
     floored: Floats = np.maximum(noised, max(-noised.min(), 1.0))
     return floored
+
+
+def effective_weights(beats: Floats, beta: float, reference: float) -> Floats:
+    """Inverse to each class's effective number of beats (Cui et al., 2019).
+
+    Weights cost signal, so classes up to the `reference` quantile keep a weight of 1.
+    """
+    effective = (1 - beta**beats) / (1 - beta)
+    full = np.sort(effective)[int(reference * (len(effective) - 1))]
+    weights: Floats = np.minimum(full / effective, 1)
+    return weights

@@ -4,6 +4,8 @@ import numpy as np
 
 from bioauth._arrays import Floats, Ints
 
+_MOMENTUM = 0.9
+
 
 def log_softmax(logits: Floats) -> Floats:
     shifted = logits - logits.max(axis=-1, keepdims=True)
@@ -17,3 +19,19 @@ def errors_and_losses(logits: Floats, labels: Ints) -> tuple[Floats, Floats]:
     errors = np.exp(log_odds)
     errors[own] -= 1
     return errors, -log_odds[own]
+
+
+def softmax(logits: Floats) -> Floats:
+    odds: Floats = np.exp(log_softmax(logits))
+    return odds
+
+
+def fitted(head: Floats, embeddings: Floats, targets: Floats, *, steps: int, rate: float) -> Floats:
+    """`head` after descent on the mean cross-entropy against each row's target distribution."""
+    weights, inputs = head.astype(np.float32), embeddings.astype(np.float32)
+    wanted, velocity = targets.astype(np.float32), np.zeros_like(weights)
+    for _ in range(steps):
+        gradient = (softmax(inputs @ weights.T) - wanted).T @ inputs / max(len(inputs), 1)
+        velocity = (_MOMENTUM * velocity - rate * gradient).astype(np.float32)
+        weights += velocity
+    return weights
