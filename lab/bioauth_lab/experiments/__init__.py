@@ -11,8 +11,10 @@ EXPERIMENTS = {
     "unlinkability": "whether two stores' helper data shows that they hold one person",
     "identity-check": "the accuracy of the edge server's identity check against ε",
     "unlearning": "how close FedUR comes to retraining, and how much sooner",
+    "bppvfl": "the BPPVFL paper's figures: accuracy by round and by ε, and verification's cost",
+    "bppvfl-tuning": "the search for each method's knobs in bppvfl",
 }
-FEDERATED = {"unlearning"}
+FEDERATED = {"bppvfl", "bppvfl-tuning", "unlearning"}
 """Those that train a federation of everyone in a set, from a checkpoint that never saw them."""
 
 

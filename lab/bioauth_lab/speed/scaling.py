@@ -30,8 +30,8 @@ def measure(seconds: float) -> Measured:
 
     busy = large["cpu_seconds"] / large["run_seconds"]
     figures = [
-        growth("run_growth", "Simulation: growth of the whole run", "run_seconds"),
-        growth("round_growth", "Simulation: growth of a round", "round_seconds"),
+        growth("run_growth", "Simulation: growth of its processor time", "cpu_seconds"),
+        growth("round_growth", "Simulation: growth of a round's duration", "round_seconds"),
         Figure("cores_busy", "Simulation: cores kept busy", busy, f"of {core_count()}"),
     ]
     runs = {few: small, many: large}

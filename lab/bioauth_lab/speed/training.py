@@ -91,7 +91,7 @@ def _private_step(
 
     def step() -> None:
         gradients = clipped_sum(network, beats, losses, clip).gradients
-        draws = torch.from_numpy(standard_normal(sum(sizes))).float().split(sizes)
+        draws = torch.split(torch.from_numpy(standard_normal(sum(sizes))).float(), sizes)
         for (name, weight), draw in zip(weights.items(), draws, strict=True):
             weight.grad = gradients[name].add(draw.view_as(weight), alpha=noise * clip)
         optimizer.step()

@@ -1,0 +1,81 @@
+"""The paper's baselines, in which devices train the roster locally and send the weights."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from bioauth._arrays import Floats, Tensors
+from bioauth._protocol.step import Recipe, Segment
+from bioauth_lab.experiments.embedded import EmbeddedRoster
+from bioauth_lab.experiments.sweep import DELTA, Sweep
+from bioauth_models.strategies.softmax import errors_and_losses
+from bioauth_models.tasks import LocalData
+from bioauth_models.tasks.roster import HEAD
+
+
+@dataclass(frozen=True)
+class LocalTraining(EmbeddedRoster):
+    """A device's update is its whole roster, after full-batch steps from the shared one."""
+
+    steps: int = 1
+    proximal: float = 0.0
+    """The share of its distance from the shared roster that each step takes back."""
+    bound: float = math.inf
+    """On the norm of the weights that it sends."""
+
+    def recipe(self, state: Tensors) -> Recipe:
+        return Recipe(self.name, 1.0, (Segment(HEAD, state[HEAD].size, gain=1.0, keep=0.0),))
+
+    def contribute(self, state: Tensors, recipe: Recipe, data: LocalData) -> Floats:
+        head = shared = state[HEAD].astype(float)
+        for _ in range(self.steps):
+            errors, _ = errors_and_losses(data.beats @ head.T, data.labels)
+            gradient = errors.T @ data.beats / len(errors)
+            head = head - self.learning_rate * gradient - self.proximal * (head - shared)
+        return head.ravel() / max(float(np.linalg.norm(head)) / self.bound, 1.0)
+
+
+class FedAvg(Sweep):
+    """McMahan et al. (2017): the mean of the devices' weights, each counted by its beats."""
+
+    @property
+    def beats(self) -> int:
+        return sum(len(device.beats) for device in self.devices)
+
+    def update(self, device: int, recipe: Recipe, weight: float) -> Floats:
+        share = len(self.devices[device].beats) / self.beats
+        return self.upload(device, recipe) * share * len(self.devices)
+
+    def upload(self, device: int, recipe: Recipe) -> Floats:
+        return self.task.contribute(self.state, recipe, self.devices[device])
+
+
+@dataclass(kw_only=True)
+class NbAFL(FedAvg):
+    """Wei et al. (2020), with the least noise that their analysis allows.
+
+    They take one of m beats to move the weights by 2·bound/m, and compose exposures linearly. Here
+    only one of a device's uploads counts as exposed, and every broadcast model does.
+    """
+
+    task: LocalTraining
+    epsilon: float
+    rounds: int
+
+    def run(self, rounds: int) -> Tensors:
+        # The uploads' noise in the mean is that of √N exposures. The server adds what is lacking.
+        lacking = math.sqrt(max(self.rounds**2 - len(self.devices), 0))
+        for _ in range(rounds):
+            head = super().run(1)[HEAD]
+            noise = lacking * self._deviation(self.beats) * self.draws(head.size)
+            self.state = self.state | {HEAD: (head + noise.reshape(head.shape)).astype(np.float32)}
+        return self.state
+
+    def upload(self, device: int, recipe: Recipe) -> Floats:
+        deviation = self._deviation(len(self.devices[device].beats))
+        return super().upload(device, recipe) + deviation * self.draws(recipe.length)
+
+    def _deviation(self, beats: int) -> float:
+        """For one exposure of weights that were fitted to this many beats."""
+        return math.sqrt(2 * math.log(1.25 / DELTA)) * 2 * self.task.bound / beats / self.epsilon
