@@ -75,7 +75,7 @@ def test_without_neurokit2_its_row_says_so(capsys, monkeypatch):
     result, raw = bench(capsys, "verify")
     assert (result["verify_speedup"], result["missed"]) == (None, [])
     assert "'bench' extra" in result["not_measured"]["verify_speedup"]
-    assert list(raw) == ["verify_seconds"]
+    assert list(raw) == ["verify_seconds", "verify_wall_seconds"]
 
 
 @pytest.mark.parametrize(
