@@ -10,6 +10,7 @@ from bioauth._protocol.wire import digest
 from bioauth_server.central.status import EdgeStatus, Status
 
 SILENT_SECONDS = 120
+_ROUNDS_SHOWN = 12
 _STYLE = Path(__file__).with_name("page.css").read_text(encoding="utf-8")
 _STYLE_HASH = base64.b64encode(digest(_STYLE.encode())).decode()
 HEADERS = {
@@ -35,8 +36,8 @@ def render(status: Status, now: float) -> str:
         ),
         _releases(status),
         _edges(status),
-        _refusals(status),
         _rounds(status),
+        _refusals(status),
         _tag("h2", "Log"),
         _quiet(f"Federation {status.federation}"),
         _quiet(f"Last of {status.records:,} records {status.last_record}"),
@@ -121,7 +122,7 @@ def _rounds(status: Status) -> _Markup:
             _bad(", ".join(each.dropped)) if each.dropped else "none",
             each.state[:12] if each.devices else "unchanged",
         )
-        for each in status.rounds
+        for each in status.rounds[:_ROUNDS_SHOWN]
     ]
     columns = ("Round", "Updates verified", "Cohorts dropped", "Model state")
     return _section("rounds", "Latest rounds", columns, rows)

@@ -1,0 +1,147 @@
+"""When rounds open and close, on a clock that the test moves."""
+
+from contextlib import ExitStack, closing
+from dataclasses import replace
+
+import pytest
+
+from bioauth._http.report import EdgeReport
+from bioauth._protocol.signing import ServerKey, sign
+from bioauth._protocol.wire import digest, encode
+from bioauth_edge.device import Device
+from bioauth_server.central import central as module
+from bioauth_server.central.config import Config, Privacy, Rounds
+from bioauth_server.central.scheduler import Scheduler
+from tests.federation.fleet import POLICY, Clock
+from tests.federation.linear import LinearTask
+from tests.federation.refusal import refused
+
+RULES = Rounds(seconds=100, grace_seconds=10)
+PRIVACY = Privacy(min_cohort=2)
+
+
+class Stage:
+    def __init__(self, folder, rules):
+        self.folder, self.clock, self.edges = folder, Clock(), [ServerKey(), ServerKey()]
+        state = LinearTask().start({}, classes=1)
+        config = Config(rounds=rules, privacy=PRIVACY)
+        self.central = module.Central(folder, config, first_state=state, clock=self.clock)
+        self.scheduler = Scheduler(self.central)
+        for key in self.edges:
+            self.central.add_edge(key.public_key, "http://127.0.0.1:1")
+
+    def join(self, count):
+        for _ in range(count):
+            key = ServerKey()
+            device = Device(self.folder / digest(key.public_key).hex(), LinearTask(), POLICY)
+            self.central.join(device.join(self.central.invite(), key))
+
+    def report(self, edge, **fields):
+        head, key = self.central.head, self.edges[edge]
+        report = EdgeReport(
+            federation=head.federation,
+            edge=digest(key.public_key),
+            sent=int(self.clock() * 1000),
+            plan=head.plan.id,
+        )
+        self.scheduler.reports.take(
+            encode(sign(replace(report, **fields), key)), head, self.clock()
+        )
+
+    def after(self, seconds=1):
+        """The round that is open then."""
+        self.clock.now += seconds
+        self.scheduler.step()
+        return self.central.head.plan and self.central.head.round
+
+    @property
+    def told_to_release(self):
+        return self.scheduler.round_to_release(self.central.head)
+
+
+@pytest.fixture
+def make(tmp_path, monkeypatch):
+    monkeypatch.setattr(module, "task_of", lambda _: LinearTask())
+    with ExitStack() as stack:
+
+        def build(joined=4, **changes):
+            stage = Stage(tmp_path, replace(RULES, **changes))
+            stack.enter_context(closing(stage.central))
+            stage.join(joined)
+            return stage
+
+        yield build
+
+
+@pytest.mark.parametrize(("rule", "needed"), [(0, 4), (5, 5), (1, 2)])
+def test_no_round_opens_until_there_are_enough_devices(make, rule, needed):
+    stage = make(needed - 1, devices=rule)
+    assert stage.after() is None
+    stage.join(1)
+    assert stage.after() == 1
+
+
+def test_manual_rounds_wait_to_be_opened(make):
+    stage = make(automatic=False)
+    assert stage.after() is None
+    assert stage.scheduler.open() == stage.scheduler.open()
+    assert stage.after(111) is None
+
+
+def test_a_silent_edge_server_gets_its_grace_and_no_more(make):
+    stage = make()
+    assert stage.after() == 1
+    stage.report(0, cohorts=0)
+    assert (stage.after(110), stage.after(1)) == (1, 2)
+
+
+def test_grace_starts_afresh_after_a_restart(make):
+    stage = make()
+    stage.after()
+    stage.clock.now += 1000
+    stage.scheduler = Scheduler(stage.central)
+    assert (stage.after(10), stage.after(1)) == (1, 2)
+
+
+def test_only_reports_on_this_round_close_it_and_none_goes_back(make):
+    stage = make()
+    stage.after()
+    stage.report(0, cohorts=0, sent=1)
+    stage.report(0, sent=2)
+    assert stage.after() == 1
+    stage.report(1, cohorts=0)
+    assert (stage.after(), stage.after()) == (2, 2)
+    with refused("wrong_federation"):
+        stage.report(0, federation=bytes(32))
+    stage.central.revoke(digest(stage.edges[0].public_key))
+    with refused("unknown_edge"):
+        stage.report(0)
+
+
+@pytest.mark.parametrize("early", [True, False])
+def test_edge_servers_are_hurried_once_every_eligible_device_is_in(make, early):
+    stage = make(close_early=early)
+    stage.after()
+    stage.join(1)  # too late for this round
+    stage.report(0, updates=3)
+    stage.after()
+    assert stage.told_to_release is None
+    stage.report(1, updates=1)
+    stage.after()
+    assert stage.told_to_release == (1 if early else None)
+    assert stage.after(11) == (2 if early else 1)
+    assert stage.told_to_release is None
+
+
+def test_the_interval_runs_from_opening_to_opening(make):
+    stage = make(interval_seconds=500)
+    assert [stage.after(seconds) for seconds in (0, 111, 388, 1)] == [1, None, None, 2]
+
+
+def test_no_round_number_runs_ahead_of_the_clock(make):
+    stage = make()
+    resumed = stage.central.resume()
+    assert stage.after(0) is None
+    with refused("busy"):
+        stage.scheduler.open()
+    assert stage.after() == resumed + 1
