@@ -87,7 +87,7 @@ class Link:
             lambda: self.device.head.length,
             lambda page: self.device.follow(page, self._client.attachment),
         )
-        wanted, path = getattr(self.device.head, "model", b""), self._home.model
+        wanted, path = self.device.head.model, self._home.model
         if wanted and not (path.exists() and digest(path.read_bytes()) == wanted):
             data = fetch_checked(self._client.attachment, wanted)
             Model(data, name="The federation's model")  # an unreadable one mustn't replace ours

@@ -51,7 +51,7 @@ class Vault:
     def put(self, entry: Entry) -> None:
         """Store it, and drop the oldest others until all fit."""
         others = [each for each in self.entries(entry.added) if each.id != entry.id]
-        tensors = {
+        tensors: dict[str, Floats] = {
             "anchor": np.ascontiguousarray(entry.anchor, np.float32),
             "beats": np.ascontiguousarray(entry.beats, np.float32),
             "times": np.array([entry.added, entry.expires], np.float64),

@@ -7,6 +7,10 @@ import pytest
 from bioauth import Authenticator, Recording
 from bioauth._cli.main import main
 from bioauth._http.client import Client, Unreachable
+from bioauth._model import Model
+from bioauth._protocol.attachments import encode_state
+from bioauth._protocol.records import Rollback
+from bioauth._protocol.wire import digest
 from bioauth._synthetic import SyntheticPerson
 from bioauth_edge import Member
 from bioauth_server.aggregator.config import LoginConfig
@@ -118,7 +122,7 @@ def test_the_owners_policy_binds_and_a_failed_join_changes_nothing(make_site, ad
 
     token = other.invite()
     other.central.cancel_invites()
-    with refused("spent_invite"):
+    with refused("bad_invite"):
         ada.member.join(token, ada.probe)
     with refused("too_little_noise"):
         ada.member.train(ada.probe)
@@ -156,6 +160,51 @@ def test_the_identity_check_is_charged_and_a_plain_login_is_free(make_site, tmp_
     with refused("budget_spent"):
         log_in(member, toy.pulse(take=5), identity_epsilon=450)
     assert set(member.login("0" * 80, toy.pulse(), audience=APP)) == {"device", "signature"}
+
+
+def test_a_released_model_is_installed_and_the_key_stays(site, tmp_path):
+    device = toy.Device(tmp_path / "store")
+    member = Member(device.auth, "ada")
+    assert not member.join(site.invite(), toy.pulse()).installed
+    assert member.model is None
+
+    def release(number, data):
+        state = site.central.head.state
+        site.central.publish(Rollback(release=number, state=state, model=digest(data)), data)
+        site.relay.step()
+
+    newer = toy.toy_model(toy.NEW_TONES)
+    release(1, newer.data)
+    site.central.rotate_key()
+    site.relay.step()
+    assert [member.sync().installed for _ in range(2)] == [True, False]
+    auth = device.reopen(member.model)
+    for take in range(8):
+        with auth.unlock("ada", toy.pulse(take=take)) as key:
+            assert key.public_key == device.public_key
+    assert device.wearer.models == {newer.digest}
+
+    release(2, b"not a model")
+    with refused("bad_model"):
+        member.sync()
+    assert member.model.read_bytes() == newer.data
+
+
+def test_a_rollback_takes_a_device_back_to_an_earlier_state(site, ada):
+    keys, start = [site.joined_key() for _ in range(2)], site.central.head.state
+    ada.join(site)
+    site.open()
+    for key in keys:
+        site.upload(key)
+    site.close_round()
+    ada.member.sync()
+    model = Model.load().data
+    site.central.publish(Rollback(release=0, state=start, model=digest(model)), model)
+    site.relay.step()
+    with ada.member._link() as link:
+        assert digest(encode_state(link.device.state)) != start
+        link.catch_up()
+        assert digest(encode_state(link.device.state)) == start
 
 
 def test_the_commands(site, ada, tmp_path, capsys):

@@ -7,6 +7,7 @@ from pathlib import Path
 from fastapi import FastAPI
 
 from bioauth._http.client import Client
+from bioauth_server.aggregator.allocator import reuse_large_buffers
 from bioauth_server.aggregator.app import edge_app
 from bioauth_server.aggregator.config import EdgeConfig
 from bioauth_server.aggregator.relay import Relay
@@ -22,6 +23,7 @@ def run(folder: Path) -> None:
     """Serve until SIGTERM or Ctrl-C."""
     config = load_config(EdgeConfig, folder)
     check_exposure(config.http)
+    reuse_large_buffers()
     with sole_user(folder), _assembled(folder, config) as (app, worker):
         serve(app, config.http, folder, worker)
 

@@ -1,0 +1,50 @@
+"""What the first release stored and sent must open in every later one."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from bioauth import Recording
+from bioauth._http.invite_token import InviteToken
+from bioauth._http.report import EdgeReport
+from bioauth._protocol.signing import check_signature
+from bioauth._protocol.wire import decode
+from bioauth_edge.fingerprints import SeenSignals
+from bioauth_edge.home import Home
+from bioauth_edge.vault import Vault
+from bioauth_server.aggregator.config import EdgeConfig
+from bioauth_server.web.config import load_config
+
+SECRET = bytes(range(32))
+SIGNAL = np.arange(1000) ** 3 % 1009
+
+
+@pytest.fixture
+def stored(tmp_path):
+    stored = json.loads((Path(__file__).parents[1] / "fixtures" / "member-v1.json").read_text())
+    for name, data in stored["files"].items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_bytes(bytes.fromhex(data))
+    return stored
+
+
+def test_a_members_files(stored, tmp_path):
+    home = Home(tmp_path, SECRET, "ada")
+    assert (home.membership().url, home.membership().limits.epsilon) == ("https://edge.example", 2)
+    (entry,) = Vault(home.folder / "training", SECRET, bytes.fromhex(stored["key"])).entries(1.5)
+    assert (entry.id, entry.beats.tolist(), entry.expires) == (stored["id"], [[[3, 4]]], 2)
+    trimmed = Recording(SIGNAL[100:], 32)
+    seen = SeenSignals(home.shared / "seen", SECRET, bytes.fromhex(home.folder.name))
+    assert seen.identify(trimmed, trimmed.channels[0]) == stored["id"]
+
+
+def test_a_token_a_report_and_a_config(stored, tmp_path):
+    token = InviteToken.from_text(stored["token"])
+    assert (token.url, token.edge) == ("https://edge.example", b"e" * 32)
+    report = decode(EdgeReport, stored["report"].encode())
+    check_signature(report, bytes.fromhex(stored["key"]))
+    assert (report.updates, report.cohorts) == (1, 0)
+    (tmp_path / "config.toml").write_text(stored["config"])
+    assert load_config(EdgeConfig, tmp_path).login.challenge_seconds == 120
