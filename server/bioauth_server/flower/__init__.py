@@ -1,0 +1,1 @@
+"""Flower as the link between the sites' edge servers and the central server."""

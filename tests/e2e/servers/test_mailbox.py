@@ -1,0 +1,131 @@
+"""What may cross between a site and the central server, with the test in Flower's place."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from types import SimpleNamespace
+
+import pytest
+from flwr.app import ConfigRecord, Message, Metadata, RecordDict
+
+from bioauth._http.client import Client, Unreachable
+from bioauth._protocol.records import decode_record
+from bioauth._protocol.wire import attach, detach, digest
+from bioauth_server.flower import client_app, link
+from bioauth_server.flower.answers import answer_all
+from bioauth_server.flower.link import MailboxClient
+from bioauth_server.flower.mailbox import MAX_BATCH_REQUESTS, Answer, Mailbox, Request
+from bioauth_server.flower.parcel import pack, unpack
+from tests.e2e.servers.deployment import Deployment
+from tests.e2e.servers.processes import PATIENCE_SECONDS, free_ports
+from tests.federation.refusal import refused
+
+STORED_REQUEST = (
+    b'{"id":"00000000000000000000000000000000","log_start":3,"method":"POST",'
+    b'"target":"/v1/joins","type":"relay-request","version":1}\nbody'
+)
+STORED_ANSWER = (
+    b'{"id":"00000000000000000000000000000000","parts":[2,0],"status":200,'
+    b'"type":"relay-answer","version":1}\n{}'
+)
+
+
+@pytest.fixture(scope="module")
+def central(tmp_path_factory):
+    with closing(Deployment(tmp_path_factory.mktemp("central"))) as deployment:
+        deployment.central.start()
+        yield deployment.operator  # with the token, so that only the relay can refuse a route
+
+
+def in_one_trip(folder, central, call):
+    mailbox = Mailbox(folder)
+    with ThreadPoolExecutor(1) as pool:
+        outcome = pool.submit(call)
+        mailbox.deliver(answer_all(central, mailbox.collect(PATIENCE_SECONDS)))
+        return outcome.result()
+
+
+def request(method, target):
+    return attach(Request(id=bytes(16), method=method, target=target, log_start=0), b"")
+
+
+def test_one_trip_brings_the_log_and_its_attachments(tmp_path, central, monkeypatch):
+    monkeypatch.setattr(link, "_FRESH_SECONDS", PATIENCE_SECONDS)
+    client = MailboxClient(tmp_path)
+    lines = in_one_trip(tmp_path, central, lambda: client.log_page(0))
+    state = decode_record(lines[0]).state
+
+    assert lines == central.log_page(0)
+    assert client.log_page(2) == lines[2:]
+    assert digest(client.attachment(state)) == state
+    Mailbox(tmp_path).deliver([])
+    assert not [path for path in tmp_path.rglob("*") if path.is_file()]
+
+
+def test_a_site_that_is_cut_off_does_not_take_an_old_page_for_news(tmp_path, central, monkeypatch):
+    """It would go on logging in keys that have been revoked."""
+    monkeypatch.setattr(link, "_FRESH_SECONDS", 0)
+    client = MailboxClient(tmp_path)
+    in_one_trip(tmp_path, central, lambda: client.log_page(0))
+    client._timeout = 0.2
+    with pytest.raises(Unreachable, match="SuperNode"):
+        client.log_page(0)
+
+
+def test_a_refusal_keeps_its_code_and_an_outage_is_no_refusal(tmp_path, central):
+    client = MailboxClient(tmp_path)
+    with refused("malformed"):
+        in_one_trip(tmp_path, central, lambda: client.send("POST", "/v1/cohorts", b"rubbish"))
+    down = Client(f"http://127.0.0.1:{free_ports(1)[0]}", attempts=1)
+    with down, pytest.raises(Unreachable):
+        in_one_trip(tmp_path, down, lambda: client.send("POST", "/v1/cohorts", b"a sum"))
+
+
+@pytest.mark.parametrize(
+    ("method", "target"),
+    [
+        ("POST", "/v1/admin/rounds/open"),
+        ("POST", "/v1/log/../admin/rounds/open"),
+        ("GET", "/v1/status"),
+        ("GET", "/metrics"),
+        ("DELETE", "/v1/joins"),
+    ],
+)
+def test_a_site_reaches_only_an_edge_servers_routes(central, method, target):
+    (message,) = answer_all(central, [request(method, target)])
+    answer, attached = detach(Answer, message)
+    assert answer.status == 404
+    assert b"Flower carries only" in attached
+
+
+def test_a_batch_is_bounded(central):
+    batch = [request("GET", "/none")] * (MAX_BATCH_REQUESTS + 1)
+    assert len(answer_all(central, batch)) == MAX_BATCH_REQUESTS
+
+
+def test_an_answer_that_nobody_awaits_is_not_stored(tmp_path):
+    mailbox = Mailbox(tmp_path)
+    mailbox.open()
+    mailbox.deliver([STORED_ANSWER])
+    assert not list((tmp_path / "answers").iterdir())
+
+
+def test_a_sites_paths_stay_out_of_its_error_reply(tmp_path):
+    metadata = Metadata(1, "first", 1, 2, "", "", time.time(), 60, "query")
+    message = Message(content=pack([]), metadata=metadata)
+    for config in ({}, {"mailbox": str(tmp_path / "missing")}):
+        reply = client_app.exchange(message, SimpleNamespace(node_config=config))
+        assert reply.error.reason == "bad_mailbox"
+
+
+def test_another_apps_message_is_refused():
+    for content in (RecordDict(), RecordDict({"bioauth": ConfigRecord({"messages": ["text"]})})):
+        with refused("malformed"):
+            unpack(content)
+
+
+def test_the_first_format_still_reads():
+    asked, body = detach(Request, STORED_REQUEST)
+    answer, _ = detach(Answer, STORED_ANSWER)
+    assert (asked.target, asked.log_start, body) == ("/v1/joins", 3, b"body")
+    assert (answer.status, answer.parts) == (200, (2, 0))
