@@ -8,11 +8,19 @@ from bioauth._cli.command import Outcome, Runner
 from bioauth._protocol.attachments import LOG_FILE
 from bioauth._protocol.audit import AuditReport, audit_folder
 from bioauth._protocol.chain import Head
+from bioauth._protocol.erasure import describe, read_erasure, summary
 
 
 def audit(parser: ArgumentParser) -> Runner:
     parser.add_argument("folder", type=Path, metavar="DIR", help=f"the folder with {LOG_FILE}")
-    parser.add_argument(
+    pin = parser.add_mutually_exclusive_group()
+    pin.add_argument(
+        "--erasure",
+        type=Path,
+        metavar="FILE",
+        help="a record from 'bioauth forget': fail unless the log holds it, and say what it means",
+    )
+    pin.add_argument(
         "--expect",
         type=_record_id,
         metavar="ID",
@@ -28,13 +36,16 @@ def _record_id(text: str) -> bytes:
 
 
 def _run(arguments: Namespace) -> Outcome:
-    report = audit_folder(arguments.folder, expect=arguments.expect)
+    erasure = read_erasure(arguments.erasure) if arguments.erasure else None
+    expect = erasure.id if erasure else arguments.expect
+    report = audit_folder(arguments.folder, expect=expect)
     if report.fault or report.head is None:
         place = f" at line {report.line} of {LOG_FILE}" if report.line else ""
         code = report.fault and report.fault.code
         data = {"passed": False, "fault": code, "line": report.line, "message": str(report.fault)}
         return Outcome(f"Audit failed{place}: {report.fault}", data, ok=False)
-    return _passed(report, report.head, pinned=arguments.expect is not None)
+    outcome = _passed(report, report.head, pinned=expect is not None)
+    return Outcome(f"{outcome.text}\n\n{describe(erasure)}", outcome.data) if erasure else outcome
 
 
 def _passed(report: AuditReport, head: Head, *, pinned: bool) -> Outcome:
@@ -49,6 +60,11 @@ def _passed(report: AuditReport, head: Head, *, pinned: bool) -> Outcome:
     if report.signed_only:
         counts = ", ".join(f"{count} {kind}" for kind, count in report.signed_only.items())
         lines.append(f"These rest on the central server's signature, not on a sum: {counts}.")
+    if report.erasures:
+        lines.append(
+            f"Erasures: {len(report.erasures)}. The sums and models of {report.erased_rounds} "
+            "earlier rounds are gone, so only their records were checked."
+        )
     if head.plan:
         lines.append(f"Round {head.round} has no result: it is still open, or the log stops early.")
     lines.append(
@@ -64,6 +80,8 @@ def _passed(report: AuditReport, head: Head, *, pinned: bool) -> Outcome:
         "updates": report.updates,
         "dropped_cohorts": report.dropped_cohorts,
         "signed_only": dict(report.signed_only),
+        "erasures": list(map(summary, report.erasures)),
+        "erased_rounds": report.erased_rounds,
         "release": head.release,
         "open_round": head.round if head.plan else None,
         "federation": head.federation.hex(),

@@ -28,6 +28,7 @@ COMMANDS = {
     "train": Entry("bioauth_edge.cli:train", "take part in the federation's round", "device"),
     "sync": Entry("bioauth_edge.cli:sync", "verify missed rounds and install the model", "device"),
     "login": Entry("bioauth_edge.cli:login", "sign an edge server's login challenge", "device"),
+    "forget": Entry(f"{_SDK}.forget:forget", "have a federation forget data, a device or a person"),
     "inspect": Entry(f"{_SDK}.inspect:inspect", "show what was understood of a recording"),
     "evaluate": Entry(f"{_LAB}.evaluate:evaluate", "measure a model's error rates", "lab"),
     "pretrain": Entry(f"{_LAB}.pretrain:pretrain", "train the network on data you hold", "lab"),
@@ -50,6 +51,9 @@ COMMANDS = {
     "restore": Entry(f"{_OPERATOR}.recovery:restore", "rebuild one from a backup", "central"),
     "rotate-key": Entry(f"{_OPERATOR}.recovery:rotate_key", "change the log's key", "aggregator"),
     "fetch-log": Entry(f"{_OPERATOR}.rounds:fetch_log", "copy the log to audit it", "aggregator"),
+    "strategies": Entry(
+        "bioauth_models.strategies.cli:strategies", "list the training methods"
+    ),
     "audit": Entry(f"{_SDK}.audit:audit", "recheck a federation's log, with no secret", "audit"),
     "bench": Entry(f"{_LAB}.bench:bench", "measure speed and size beside baselines", "lab"),
     "capacity": Entry(f"{_LAB}.capacity:capacity", "measure an edge server under load", "lab"),

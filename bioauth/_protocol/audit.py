@@ -13,9 +13,11 @@ from bioauth._errors import InputError
 from bioauth._protocol import verification
 from bioauth._protocol.attachments import ATTACHMENTS_FOLDER, LOG_FILE, Attachments, decode_state
 from bioauth._protocol.chain import Head, advance
+from bioauth._protocol.erasure import check_erased_state, check_erasure
 from bioauth._protocol.errors import Refused
 from bioauth._protocol.messages import Cohort
 from bioauth._protocol.records import (
+    Erasure,
     Genesis,
     Opening,
     Plan,
@@ -43,6 +45,9 @@ class AuditReport:
     dropped_cohorts: int = 0
     signed_only: Counter[str] = field(default_factory=Counter)
     """By type, the records that rest on the central server's signature."""
+    erasures: list[Erasure] = field(default_factory=list)
+    erased_rounds: int = 0
+    """Before the last erasure. Their records were checked, but their sums are gone."""
     fault: Refused | None = None
     line: int | None = None
     """The line at fault, counted from 1."""
@@ -52,7 +57,7 @@ def audit_folder(folder: Path, *, expect: bytes | None = None) -> AuditReport:
     """Audit `folder`. `expect` is the id of a record, learnt elsewhere, that it must hold."""
     if not (folder / LOG_FILE).is_file():
         raise InputError(f"{folder} has no {LOG_FILE}. Pass the folder that holds the log.")
-    auditor = _Auditor(Attachments(folder / ATTACHMENTS_FOLDER))
+    auditor = _Auditor(Attachments(folder / ATTACHMENTS_FOLDER), _checkpoint(folder / LOG_FILE))
     report, found = auditor.report, expect is None
     try:
         for report.line, line in enumerate(_lines(folder / LOG_FILE), start=1):
@@ -90,66 +95,101 @@ def _lines(path: Path) -> Iterator[bytes]:
             yield line
 
 
+def _checkpoint(path: Path) -> int:
+    """The index of the last erasure. A line that only looks like one fails when it is reached."""
+    mark = f'"type":"{Erasure.TYPE}"'.encode()
+    return max((index for index, line in enumerate(_lines(path)) if mark in line), default=0)
+
+
 class _Auditor:
-    def __init__(self, attachments: Attachments) -> None:
+    def __init__(self, attachments: Attachments, checkpoint: int) -> None:
         self.report = AuditReport()
-        self._attachments = attachments
+        self._attachments, self._checkpoint = attachments, checkpoint
         self._named: set[bytes] = set()
+        self._erased: set[bytes] = set()
         self._members: dict[bytes, Member] = {}
         self._state: Tensors = {}
-        self._states_by_round: dict[int, bytes] = {}
+        self._first, self._last_round = b"", 0
+        self._reached: set[tuple[int, bytes]] = set()
+        """Rounds and their states, less those that were erased."""
         self._promotions: list[Promotion] = []
 
     def check(self, record: Record) -> None:
         before = self.report.head or Head(federation=record.id)
         head = advance(before, record, verify_with_ecdsa)
-        for name in record.attachments:
+        kept = record.index == 0 or record.index >= self._checkpoint
+        if record.index == self._checkpoint > 0 and not isinstance(record, Erasure):
+            raise Refused("bad_erasure", "The line poses as an erasure.")
+        (self._named if kept else self._erased).update(record.attachments)
+        for name in record.attachments if kept else ():
             self._attachments.get(name)
-            self._named.add(name)
         if member := changed_member(record, self._members.get):
             self._members[member.id] = member
         if isinstance(record, Genesis):
             self._state = decode_state(self._attachments.get(record.state))
-            self._states_by_round[0] = record.state
+            self._first, self._reached = record.state, {(0, record.state)}
         if isinstance(record, Result):
-            self._check_round(before.open_plan(), record)
-            self._states_by_round[record.round] = record.state
+            self._check_round(before.open_plan(), record, kept=kept)
+        if isinstance(record, Erasure):
+            self._check_erasure(record, head, kept=kept)
         if isinstance(record, Promotion):
             self._check_promotion(record)
         if isinstance(record, Rollback):
-            self._check_rollback(record)
-        if isinstance(record, Release | Succession | Restoration):
+            self._check_rollback(record, head, kept=kept)
+        if isinstance(record, Release | Succession | Restoration | Erasure):
             self.report.signed_only[record.TYPE] += 1
         self.report.head = head
 
     def check_nothing_is_left(self) -> None:
         if self.report.head is None:
             raise Refused("cut_short", "The log is empty.")
-        if strays := self._attachments.names() - self._named:
+        strays = self._attachments.names() - self._named
+        if left := strays & self._erased:
+            raise Refused(
+                "not_erased", f"{len(left)} attachments from before an erasure are still here."
+            )
+        if strays:
             raise Refused(
                 "cut_short",
                 f"No record names {len(strays)} of the attachments: the log was cut short, "
                 "or the folder mixes two logs.",
             )
 
+    def _check_erasure(self, erasure: Erasure, head: Head, *, kept: bool) -> None:
+        check_erasure(erasure, head, self._members.get, verify_with_ecdsa)
+        if kept:
+            self._state = decode_state(self._attachments.get(erasure.state))
+            first = decode_state(self._attachments.get(self._first))
+            check_erased_state(erasure, head, first, self._state)
+        self._reached = {(0, self._first), (self._last_round, erasure.state)}
+        self.report.erasures.append(erasure)
+
     def _check_promotion(self, promotion: Promotion) -> None:
         if promotion.release != len(self._promotions) + 1:
             raise Refused("bad_record", "Releases must be numbered in order.")
-        if promotion.state != self._states_by_round.get(promotion.round):
+        if (promotion.round, promotion.state) not in self._reached:
             raise Refused(
                 "forged_model", "The promotion names a state that its round didn't reach."
             )
         self._promotions.append(promotion)
 
-    def _check_rollback(self, rollback: Rollback) -> None:
+    def _check_rollback(self, rollback: Rollback, head: Head, *, kept: bool) -> None:
         # The log holds the start as a state alone, so there is no earlier model to hold it to.
-        earlier = [(self._states_by_round[0], rollback.model)]
+        earlier = [(self._first, rollback.model)]
         earlier += [(each.state, each.model) for each in self._promotions]
         if (rollback.release, (rollback.state, rollback.model)) not in enumerate(earlier):
             raise Refused("forged_model", "The rollback doesn't return to an earlier release.")
-        self._state = decode_state(self._attachments.get(rollback.state))
+        if rollback.release and self._promotions[rollback.release - 1].index < head.erased:
+            raise Refused("erased", "The rollback returns to a release from before an erasure.")
+        if kept:
+            self._state = decode_state(self._attachments.get(rollback.state))
 
-    def _check_round(self, plan: Plan, result: Result) -> None:
+    def _check_round(self, plan: Plan, result: Result, *, kept: bool) -> None:
+        self._last_round = result.round
+        self._reached.add((result.round, result.state))
+        if not kept:
+            self.report.erased_rounds += 1
+            return
         if result.opening:
             self._check_cohorts(plan, result.opening)
         self._state = verification.check_result(self._state, plan, result, self._attachments.get)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from bioauth._protocol.errors import Refused
 from bioauth._protocol.records import (
     EdgeRegistration,
+    Erasure,
     Genesis,
     Plan,
     Promotion,
@@ -43,6 +44,10 @@ class Head(Message):
     release: int = 0
     model: Digest = b""
     """The ONNX attachment that devices should authenticate with, once there is a release."""
+    erased: int = 0
+    """The index of the latest erasure, if any."""
+    removed: tuple[int, ...] = ()
+    """The labels of the people whose roster rows are gone."""
 
     def open_plan(self, plan_id: bytes | None = None) -> Plan:
         if self.plan is None:
@@ -113,14 +118,18 @@ def _apply(head: Head, record: Record) -> Head:
 
 
 def _take_on_signature(head: Head, record: Record) -> Head:
-    if isinstance(record, Rollback | Restoration) and head.plan:
+    if isinstance(record, Rollback | Restoration | Erasure) and head.plan:
         raise Refused("bad_record", f"Round {head.round} must end before a {record.TYPE}.")
     match record:
         case Promotion():
             if record.replaces != head.release or record.release <= head.release:
                 raise Refused("bad_record", f"The promotion doesn't follow release {head.release}.")
             return replace(head, release=record.release, model=record.model)
+        case Erasure():
+            return _erase(head, record)
         case Rollback():
+            if record.release == 0 and head.removed:
+                raise Refused("erased", "The start has rows for people who have been forgotten.")
             return replace(head, release=record.release, model=record.model, state=record.state)
         case Succession():
             return replace(head, key=record.key)
@@ -129,6 +138,16 @@ def _take_on_signature(head: Head, record: Record) -> Head:
                 raise Refused("bad_record", "A restoration can't take round numbers back.")
             return replace(head, round=record.round)
     return head
+
+
+def _erase(head: Head, erasure: Erasure) -> Head:
+    """Every release so far goes with the rest, so none is current until the next promotion."""
+    if erasure.label in head.removed:
+        raise Refused("bad_erasure", "That person's row was removed before.")
+    removed = head.removed if erasure.label is None else (*head.removed, erasure.label)
+    return replace(
+        head, state=erasure.state, erased=erasure.index, removed=removed, release=0, model=b""
+    )
 
 
 def _open_round(head: Head, plan: Plan) -> Head:

@@ -13,12 +13,21 @@ from bioauth._protocol.attachments import (
     Fetch,
     fetch_checked,
 )
-from bioauth._protocol.records import Record, decode_record
+from bioauth._protocol.records import Erasure, Genesis, Record, decode_record
 
 
 def attachments_of(records: Iterable[Record]) -> set[bytes]:
-    """Those that a whole copy of this log holds: an export, a backup or a restored server."""
-    return {name for record in records for name in record.attachments}
+    """Those that a whole copy of this log holds: an export, a backup or a restored server.
+
+    An erasure leaves only the first state, which owes nothing to any device.
+    """
+    first: set[bytes] = set()
+    later: set[bytes] = set()
+    for record in records:
+        if isinstance(record, Erasure):
+            later.clear()
+        (first if isinstance(record, Genesis) else later).update(record.attachments)
+    return first | later
 
 
 def copy_log(lines: list[bytes], fetch: Fetch, folder: Path) -> None:

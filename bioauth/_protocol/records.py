@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Annotated
 
 from bioauth._protocol.errors import Refused
+from bioauth._protocol.forgetting import LEVELS, ForgetRequest
 from bioauth._protocol.signing import PublicKey, Signed, load_public_key
 from bioauth._protocol.step import REVEALS, Recipe
 from bioauth._protocol.wire import Digest, decode_one_of, digest, encode
@@ -16,6 +17,7 @@ from bioauth._sealing.quantise import MAX_COHORT, MAX_VALUES, Quantiser
 PRIVACY_UNITS = ("beat", "person")
 MAX_MIN_COHORT = MAX_COHORT // 2
 """The largest k at which any number of updates, from k up, splits into valid cohorts."""
+ERASURE_METHODS = ("fedur", "row-removed", "retraining", "none")
 MAX_SEATS = 8192
 MAX_REPORT_VALUES = 512
 """These keep a plan, and a cohort's receipts, within the size of a message."""
@@ -290,11 +292,50 @@ class Restoration(Record):
     round: int
 
 
+@dataclass(frozen=True)
+class Gate:
+    """The central server's word on whether a model recovered from an ascent."""
+
+    strength: float
+    """The share of the ascent that was applied."""
+    quality_before: float
+    quality_after: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Erasure(Record):
+    """Something was forgotten. It is also a checkpoint: of what came before, only the first
+    state is kept, and audits and devices start again from this one. Signed, not verified."""
+
+    TYPE = "signed-erasure"
+    order: Digest
+    time: int
+    level: str
+    devices: tuple[Digest, ...] = ()
+    """Unless the level is 'recordings', they are revoked."""
+    label: int | None = None
+    """The person whose roster row was removed."""
+    request: ForgetRequest | None = None
+    """None if it was the operator who asked."""
+    method: str
+    gate: Gate | None = None
+    state: Digest
+    remains: tuple[str, ...]
+
+    def __post_init__(self) -> None:
+        if self.level not in LEVELS or self.method not in ERASURE_METHODS:
+            raise Refused("bad_erasure", "The erasure's level or method is unknown. Upgrade.")
+
+    @property
+    def attachments(self) -> tuple[bytes, ...]:
+        return (self.state,)
+
+
 RECORDS: dict[str, type[Record]] = {
     kind.TYPE: kind
     for kinds in (
         (Genesis, Join, EdgeRegistration, Revocation, Plan, Result),
-        (Promotion, Rollback, Succession, Restoration),
+        (Promotion, Rollback, Succession, Restoration, Erasure),
     )
     for kind in kinds
 }

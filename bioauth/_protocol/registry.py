@@ -45,6 +45,13 @@ def device_in(plan: Plan, member: Member | None) -> Member:
     return member
 
 
+def known_device(member: Member | None) -> Member:
+    """Revoked or not."""
+    if member is None or member.role != Join.TYPE:
+        raise Refused("unknown_key", "No device has that id.")
+    return member
+
+
 def active_edge(member: Member | None) -> Member:
     if member is None or member.role != EdgeRegistration.TYPE or member.revoked is not None:
         raise Refused("unknown_edge", "That edge server isn't registered, or was revoked.")

@@ -12,17 +12,19 @@ from bioauth._errors import InputError
 from bioauth._protocol.attachments import Fetch, decode_state, encode_state, fetch_checked
 from bioauth._protocol.chain import Head, advance, unseen
 from bioauth._protocol.errors import Refused
+from bioauth._protocol.forgetting import row_of
 from bioauth._protocol.messages import Acknowledgement, Invite, JoinRequest, Receipt, join_mac
-from bioauth._protocol.records import Genesis, Plan, Record, Result
+from bioauth._protocol.records import Erasure, Genesis, Plan, Record, Result
 from bioauth._protocol.reports import noised_report, split_update
 from bioauth._protocol.signing import Signer, check_signature, sign
 from bioauth._protocol.verification import check_result
 from bioauth._protocol.wire import attach, decode, detach, digest, encode, is_text
 from bioauth._sealing import ckks
 from bioauth._sealing.randomness import poisson_sample
-from bioauth_edge.journal import Journal, Memory, Outbox
-from bioauth_edge.ledger import Spent, spent
+from bioauth_edge.journal import Asked, Journal, Memory, Outbox
+from bioauth_edge.ledger import Ledger, Spent, spent
 from bioauth_edge.policy import Policy
+from bioauth_edge.requests import Ascent, Wish, paid_ascent, signed_request
 from bioauth_models.tasks.base import LocalData, Task
 
 
@@ -47,6 +49,17 @@ class Device:
         with self._journal.locked() as memory:
             return self._state(_joined(memory))
 
+    @property
+    def ledger(self) -> Ledger:
+        with self._journal.locked() as memory:
+            return memory.ledger
+
+    @property
+    def is_leaving(self) -> bool:
+        """Whether it has asked for itself or its wearer to be forgotten."""
+        with self._journal.locked() as memory:
+            return memory.leaving
+
     def spent(self, recording: str | None = None) -> Spent:
         """What one recording has been charged, or else every round that the device took part in."""
         with self._journal.locked() as memory:
@@ -58,21 +71,83 @@ class Device:
         invite = decode(Invite, message)
         with self._journal.locked() as memory:
             if memory.head is None or memory.head.federation != invite.federation:
+                if memory.asked:
+                    raise Refused(
+                        "erasure_pending", "Finish 'bioauth forget' in the old federation."
+                    )
                 memory = Memory(ledger=memory.ledger, head=Head(federation=invite.federation))
-            self._journal.save(replace(memory, label=invite.label, id=digest(key.public_key)))
+            name = digest(key.public_key)
+            leaving = memory.leaving and memory.id == name
+            self._journal.save(replace(memory, label=invite.label, id=name, leaving=leaving))
         return join_request(invite, key)
 
     def follow(self, lines: Iterable[bytes], fetch: Fetch) -> None:
-        """Verify records in order, and step the model. Those before a refused one are kept."""
-        with self._journal.locked() as memory:
-            head = _joined(memory)
+        """Verify records in order, and step the model. Those before a refused one are kept.
+
+        A missing attachment is forgiven only if `lines` go on to an erasure, which explains it.
+        """
+        with self._journal.locked() as before:
+            memory, head, missing = before, _joined(before), None
             try:
                 for record in unseen(head, lines):
-                    head = self._take(head, record, fetch)
+                    earlier, head = head, advance(head, record)
+                    if isinstance(record, Erasure):
+                        memory = self._collect(memory, record)
+                    elif missing:
+                        continue
+                    missing = self._take(earlier, head, record, fetch)
+                    if not missing:
+                        outbox = memory.outbox if _is_for(memory.outbox, head) else None
+                        memory = replace(memory, head=head, outbox=outbox)
+                if missing:
+                    raise missing
             finally:
-                if head != memory.head:
-                    outbox = memory.outbox if _is_for(memory.outbox, head) else None
-                    self._journal.save(replace(memory, head=head, outbox=outbox))
+                if memory != before:
+                    self._journal.save(memory)
+
+    def forget(
+        self,
+        level: str,
+        recordings: Mapping[str, Floats],
+        *,
+        anchor: Floats,
+        key: Signer,
+        noised: bool = True,
+    ) -> None:
+        """Retire these recordings, and keep a signed request for `requests` to give."""
+        with self._journal.locked() as memory:
+            head, ledger = _joined(memory), memory.ledger
+            fresh = {
+                name: each for name, each in recordings.items() if name not in ledger.forgotten
+            }
+            if memory.leaving or (level == "recordings" and not fresh):
+                return
+            if memory.id not in (None, digest(key.public_key)):
+                raise Refused("not_joined", "Another key joined. Ask the operator to forget it.")
+            ascent = Ascent()
+            if head.state:
+                wish = Wish(level, fresh, anchor, noised)
+                ascent, ledger = paid_ascent(
+                    self._task, self._policy, ledger, self._state(head), wish
+                )
+            request, message = signed_request(head.federation, level, ascent, key)
+            changed = replace(
+                memory,
+                ledger=replace(ledger, forgotten=(*ledger.forgotten, *fresh)),
+                asked=(*memory.asked, Asked(request.order, self._journal.files.put(message))),
+            )
+            leaves = level != "recordings"
+            self._journal.save(replace(changed, leaving=True, outbox=None) if leaves else changed)
+
+    def requests(self) -> list[bytes]:
+        """Those to be forgotten whose record the log hasn't shown yet. Send them until it has."""
+        with self._journal.locked() as memory:
+            return [self._journal.files.get(asked.message) for asked in memory.asked]
+
+    def leave(self) -> None:
+        """Drop the model and all else but the ledger."""
+        with self._journal.locked() as memory:
+            self._journal.save(Memory(ledger=memory.ledger))
 
     def check_plan(self, recordings: Iterable[str]) -> list[str]:
         """Which recordings the open round would use. Call it before asking the wearer to unlock."""
@@ -109,7 +184,9 @@ class Device:
 
             beats = _batch([recordings[name] for name in names], plan.terms.sampling_rate)
             weight = plan.weight_of(digest(key.public_key))
-            data = LocalData(beats, np.full(len(beats), memory.label), anchor, weight)
+            data = LocalData(
+                beats, np.full(len(beats), row_of(memory.label, head.removed)), anchor, weight
+            )
             sealed, report = self._seal(self._state(head), plan, data, encryption_key)
             receipt = Receipt(
                 plan=plan.id,
@@ -133,16 +210,27 @@ class Device:
             raise Refused("wrong_round", "The acknowledgement isn't for this round's update.")
         check_signature(acknowledgement, self.head.edge_key(receipt.edge))
 
-    def _take(self, head: Head, record: Record, fetch: Fetch) -> Head:
-        following = advance(head, record)
+    def _take(self, head: Head, following: Head, record: Record, fetch: Fetch) -> Refused | None:
+        """Store the state that follows the record, or return the error for a missing attachment."""
         if isinstance(record, Genesis) and record.task != self._task.name:
             raise Refused("wrong_task", f"The federation's task is {record.task!r}.")
-        if isinstance(record, Result) and record.opening:
-            state = check_result(self._state(head), head.open_plan(), record, fetch)
-            self._journal.files.put(encode_state(state))
-        elif following.state != head.state:  # signed, but following from no sum
-            self._journal.files.put(fetch_checked(fetch, following.state))
-        return following
+        try:
+            if isinstance(record, Result) and record.opening:
+                state = check_result(self._state(head), head.open_plan(), record, fetch)
+                self._journal.files.put(encode_state(state))
+            elif following.state != head.state or isinstance(record, Erasure):  # from no sum
+                self._journal.files.put(fetch_checked(fetch, following.state))
+        except Refused as refusal:
+            if refusal.code != "missing_attachment":
+                raise
+            return refusal
+        return None
+
+    def _collect(self, memory: Memory, erasure: Erasure) -> Memory:
+        waiting = tuple(asked for asked in memory.asked if asked.order != erasure.order)
+        if waiting != memory.asked:
+            self._journal.keep(erasure)
+        return replace(memory, asked=waiting)
 
     def _state(self, head: Head) -> Tensors:
         if not head.state:
@@ -150,6 +238,8 @@ class Device:
         return decode_state(self._journal.files.get(head.state))
 
     def _affordable(self, memory: Memory, recordings: Iterable[str]) -> list[str]:
+        if memory.leaving:
+            raise Refused("forgotten", "This device has asked to be forgotten, and trains no more.")
         names = list(recordings)
         if not names or not all(map(is_text, names)):
             raise InputError("Training needs recordings, with ids of up to 200 printable letters.")

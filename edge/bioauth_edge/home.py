@@ -54,6 +54,7 @@ class Home:
         self.shared = store / FOLDER
         """What all of a store's wearers have in common: the model, and which signals were seen."""
         self.folder = self.shared / name
+        self.training = self.folder / "training"
         self.model = self.shared / MODEL_FILE
 
     @contextmanager
@@ -68,6 +69,14 @@ class Home:
 
     def save(self, membership: Membership) -> None:
         write_atomically(self.folder / _MEMBERSHIP_FILE, encode(membership), private=True)
+
+    def leave(self) -> None:
+        for path in [*self.folder.glob("identity-*.onnx"), self.folder / _MEMBERSHIP_FILE]:
+            path.unlink(missing_ok=True)
+
+    def records(self) -> list[Path]:
+        """The erasure records that this wearer asked for, oldest first."""
+        return sorted(self.folder.glob("erasures/*.json"))
 
     def others(self) -> list[Membership]:
         paths = self.shared.glob(f"*/{_MEMBERSHIP_FILE}")

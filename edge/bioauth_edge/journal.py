@@ -11,6 +11,7 @@ from bioauth._files import write_atomically
 from bioauth._protocol.attachments import Attachments
 from bioauth._protocol.chain import Head
 from bioauth._protocol.errors import Refused, StateError
+from bioauth._protocol.records import Erasure
 from bioauth._protocol.wire import Digest, Message, decode, encode
 from bioauth_edge.ledger import Ledger
 
@@ -23,6 +24,14 @@ class Outbox:
     update: Digest
 
 
+@dataclass(frozen=True)
+class Asked:
+    """A request to be forgotten whose record hasn't come."""
+
+    order: Digest
+    message: Digest
+
+
 @dataclass(frozen=True, kw_only=True)
 class Memory(Message):
     TYPE = "device"
@@ -32,15 +41,18 @@ class Memory(Message):
     id: Digest | None = None
     """Of the key that last asked to join."""
     outbox: Outbox | None = None
+    asked: tuple[Asked, ...] = ()
+    leaving: bool = False
 
 
 class Journal:
     def __init__(self, folder: Path) -> None:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._file = folder / "device.json"
+        self._erasures = folder / "erasures"
         self._lock = FileLock(folder / "device.lock")
         self.files = Attachments(folder / "files")
-        """The model state and the sealed update. One counts only once the memory names it."""
+        """The model state and unsent messages. One counts only once the memory names it."""
 
     @contextmanager
     def locked(self) -> Iterator[Memory]:
@@ -50,7 +62,13 @@ class Journal:
     def save(self, memory: Memory) -> None:
         write_atomically(self._file, encode(memory), private=True)
         state = [memory.head.state] if memory.head else []
-        self.files.keep_only([*state, memory.outbox.update] if memory.outbox else state)
+        update = [memory.outbox.update] if memory.outbox else []
+        self.files.keep_only([*state, *update, *(asked.message for asked in memory.asked)])
+
+    def keep(self, erasure: Erasure) -> None:
+        """Names sort by time."""
+        name = f"{erasure.time:016}-{erasure.index:010}.json"
+        write_atomically(self._erasures / name, encode(erasure) + b"\n")
 
     def _load(self) -> Memory:
         if not self._file.exists():

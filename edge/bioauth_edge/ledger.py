@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from bioauth._protocol.records import Terms
 from bioauth_models.accounting import epsilon_spent
@@ -33,6 +33,13 @@ class Ledger:
     accounts: tuple[Account, ...] = ()
     device: tuple[Charge, ...] = ()
     """Every round, whichever recordings it used: a person's budget covers them all."""
+    forgotten: tuple[str, ...] = ()
+    """These recordings never train again."""
+    reserve_used: bool = False
+    """Whether a noised ascent has been sent."""
+
+    def knows(self, recording: str) -> bool:
+        return recording in self.forgotten or bool(self.of(recording))
 
     def of(self, recording: str) -> tuple[Charge, ...]:
         return next((each.charges for each in self.accounts if each.recording == recording), ())
@@ -42,7 +49,7 @@ class Ledger:
         for recording in recordings:
             charges[recording] = with_round(charges.get(recording, ()), terms)
         accounts = tuple(Account(*entry) for entry in charges.items())
-        return Ledger(accounts, with_round(self.device, terms))
+        return replace(self, accounts=accounts, device=with_round(self.device, terms))
 
 
 def with_round(charges: tuple[Charge, ...], terms: Terms) -> tuple[Charge, ...]:

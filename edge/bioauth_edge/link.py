@@ -8,7 +8,7 @@ import numpy as np
 
 from bioauth._errors import InputError
 from bioauth._files import write_atomically
-from bioauth._http.client import Client
+from bioauth._http.client import Client, Unreachable
 from bioauth._http.invite_token import InviteToken
 from bioauth._keys.signing import UnlockedKey
 from bioauth._model import Model
@@ -83,16 +83,22 @@ class Link:
 
     def catch_up(self) -> None:
         """Verify every record that is new, and install the model that the log has released."""
-        self._client.catch_up(
-            lambda: self.device.head.length,
-            lambda page: self.device.follow(page, self._client.attachment),
-        )
+        self._client.catch_up(lambda: self.device.head.length, self._follow)
         wanted, path = self.device.head.model, self._home.model
         if wanted and not (path.exists() and digest(path.read_bytes()) == wanted):
             data = fetch_checked(self._client.attachment, wanted)
             Model(data, name="The federation's model")  # an unreadable one mustn't replace ours
             write_atomically(path, data, private=True)
             self.installed = True
+
+    def send_requests(self) -> str | None:
+        """Send each request to be forgotten that has no record yet. Returns why one didn't go."""
+        for message in self.device.requests():
+            try:
+                self._client.send("POST", "/v1/erasures", message)
+            except (Refused, Unreachable) as error:
+                return str(error)
+        return None
 
     def take_part(self, entries: Sequence[Entry], unlock: Unlock) -> Plan:
         """See that the edge server holds this device's update for the open round."""
@@ -122,6 +128,16 @@ class Link:
         if previous != head.last:  # only the chain up to the verified head vouches for these lines
             raise Refused("forked_log", f"{self._client.url} has changed its log.")
         return result or Result(round=plan.round, state=plan.state)
+
+    def _follow(self, page: list[bytes]) -> None:
+        try:
+            self.device.follow(page, self._client.attachment)
+        except Refused as refusal:
+            if refusal.code != "missing_attachment":
+                raise
+            # The erasure that deleted it may be many pages on.
+            rest = self._client.log(self.device.head.length - 1)
+            self.device.follow(rest, self._client.attachment)
 
     def _seal(self, plan: Plan, entries: Sequence[Entry], unlock: Unlock) -> bytes:
         if not entries:

@@ -2,22 +2,26 @@
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from bioauth._authenticator import Authenticator
-from bioauth._errors import InputError
+from bioauth._errors import InputError, UnknownUser
 from bioauth._http.client import Client
 from bioauth._http.invite_token import InviteToken
 from bioauth._http.login import login_message
 from bioauth._keys.signing import UnlockedKey
 from bioauth._protocol.errors import Refused
+from bioauth._protocol.forgetting import LEVELS
 from bioauth._protocol.wire import digest
 from bioauth._signal.recording import Recording
+from bioauth_edge import forgetting
 from bioauth_edge.fingerprints import SeenSignals
+from bioauth_edge.forgetting import ErasureReport
 from bioauth_edge.harvest import harvest
 from bioauth_edge.home import Home, Membership
 from bioauth_edge.vault import Entry, Vault
@@ -67,9 +71,11 @@ class Member:
         if not isinstance(authenticator, Authenticator):
             raise InputError("Pass the Authenticator in which the wearer is enrolled.")
         self._auth, self._user, self._gate = authenticator, user, authenticator._gate
-        authenticator.public_key(user)
         store = self._gate.store
         self._home = Home(store._folder, store.secret, user)
+        # Being forgotten erases the enrolment first, and the record has yet to be collected.
+        if not (self._home.membership() or self._home.records()):
+            authenticator.public_key(user)
 
     @property
     def id(self) -> str:
@@ -152,6 +158,7 @@ class Member:
         with self._link() as link:
             self._entries()  # so that expired data goes even if the device never trains
             link.catch_up()
+            link.send_requests()
             return _report(link, "synced", f"Verified {link.device.head.length} records.")
 
     def train(
@@ -161,10 +168,9 @@ class Member:
 
         It is safe to repeat: a round is charged once, and sending again needs no key.
         """
-        if not (isinstance(wait, int | float) and 0 <= wait < math.inf):
-            raise InputError("The wait must be a number of seconds, from 0.")
-        deadline = time.monotonic() + wait
+        deadline = _deadline(wait)
         with self._link() as link:
+            link.send_requests()
             for _ in _polls(deadline):
                 link.catch_up()
                 try:
@@ -185,12 +191,43 @@ class Member:
                     break
             else:
                 return _report(link, "sent", f"The edge server holds round {plan.round}'s update.")
+            if link.device.head.erased > plan.index:
+                text = f"Round {plan.round} has ended, and an erasure has since deleted its sum."
+                return _report(link, "sent", text, plan.round)
             if result.opening is None:
                 text = f"Round {plan.round} ended with no cohort counted. The model is unchanged."
                 return _report(link, "no_sum", text, plan.round)
             devices = result.opening.devices
             text = f"Verified round {plan.round}, a sum of {devices} updates."
             return _report(link, "verified", text, plan.round, devices)
+
+    def forget(
+        self,
+        level: str = "device",
+        probe: Recording | None = None,
+        *,
+        recovery_code: str | None = None,
+        recordings: Sequence[str] = (),
+        noised: bool = True,
+        wait: float = 0,
+    ) -> ErasureReport:
+        """Have the federation forget some "recordings", this "device", or the "person".
+
+        The last two also erase the enrolment, at once. Repeat it until the report's status is
+        "done": that is safe, and needs no key.
+        """
+        ids, deadline = [recordings] if isinstance(recordings, str) else recordings, _deadline(wait)
+        if level not in LEVELS or (level == "recordings") != bool(ids):
+            raise InputError("Forget 'recordings', with their ids, or a 'device' or a 'person'.")
+        home = self._home
+        if home.membership() is None and home.records() and not self._is_enrolled():
+            return forgetting.report(home)
+        with self._link(home.membership()) as link:
+            if not link.device.is_leaving:
+                unlock = partial(self._unlock, probe, recovery_code)
+                forgetting.ask(link, self._entries(), unlock, level=level, ids=ids, noised=noised)
+            forgetting.erase_locally(link, home, self._auth, self._user)
+            return forgetting.see_through(link, home, _polls(deadline))
 
     def login(
         self,
@@ -229,6 +266,12 @@ class Member:
             )
         return self._auth.unlock(self._user, probe, recovery_code=recovery_code)
 
+    def _is_enrolled(self) -> bool:
+        try:
+            return bool(self.id)
+        except UnknownUser:
+            return False
+
     def _membership(self) -> Membership:
         membership = self._home.membership()
         if membership is None or membership.device.hex() != self.id:
@@ -238,8 +281,8 @@ class Member:
         return membership
 
     @contextmanager
-    def _link(self) -> Iterator["Link"]:
-        membership = self._membership()
+    def _link(self, membership: Membership | None = None) -> Iterator["Link"]:
+        membership = membership or self._membership()
         from bioauth_edge.link import Link
 
         with Client(membership.url) as client:
@@ -249,11 +292,17 @@ class Member:
     def _vault(self) -> Iterator[Vault]:
         public_key = self._auth.public_key(self._user)
         with self._home.locked():
-            yield Vault(self._home.folder / "training", self._gate.store.secret, public_key)
+            yield Vault(self._home.training, self._gate.store.secret, public_key)
 
     def _entries(self) -> list[Entry]:
         with self._vault() as vault:
             return vault.entries(time.time())
+
+
+def _deadline(wait: float) -> float:
+    if not (isinstance(wait, int | float) and 0 <= wait < math.inf):
+        raise InputError("The wait must be a number of seconds, from 0.")
+    return time.monotonic() + wait
 
 
 def _polls(deadline: float) -> Iterator[None]:

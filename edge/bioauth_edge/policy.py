@@ -8,7 +8,7 @@ from bioauth._protocol.errors import Refused
 from bioauth._protocol.records import MAX_MIN_COHORT, PRIVACY_UNITS, Terms
 from bioauth._protocol.step import REVEALS, Recipe
 from bioauth_edge.ledger import Charge, Ledger, spent, with_round
-from bioauth_models.accounting import check_budget
+from bioauth_models.accounting import MIN_EPSILON, check_budget
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +34,11 @@ class Policy:
         if self.reveals not in REVEALS:
             raise InputError(f"What may be revealed must be one of: {', '.join(REVEALS)}.")
 
+    @property
+    def reserve(self) -> float:
+        """The ε held back for being forgotten. It comes on top, so no round can spend it."""
+        return max(self.epsilon / 2, MIN_EPSILON)
+
     def check_strategy(self, recipe: Recipe) -> None:
         if REVEALS.index(recipe.reveals) > REVEALS.index(self.reveals):
             raise Refused(
@@ -47,7 +52,8 @@ class Policy:
         self._check_terms(terms)
         if self.privacy_unit == "person":
             self._check_whole_person(terms, ledger)
-        names = [name for name in recordings if self.allows(with_round(ledger.of(name), terms))]
+        kept = (name for name in recordings if name not in ledger.forgotten)
+        names = [name for name in kept if self.allows(with_round(ledger.of(name), terms))]
         if not names:
             raise Refused("budget_spent", "No recording has budget left. Add a fresh one.")
         return names

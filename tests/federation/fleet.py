@@ -50,17 +50,19 @@ class Wearer:
 
 
 class Fleet:
-    def __init__(self, folder, *, devices=4, edges=1, length=16, policy=POLICY, new_url=None):
-        self.folder, self.task, self.clock = folder, LinearTask(length), Clock()
+    def __init__(
+        self, folder, *, devices=4, edges=1, length=16, policy=POLICY, new_url=None, task=None
+    ):
+        self.folder, self.task, self.clock = folder, task or LinearTask(length), Clock()
         names = ["central", *range(edges)]
         self.urls = {name: new_url() if new_url else None for name in names}
-        self.central = self.open_central(self.task.start({}, classes=1))
+        self.central = self.open_central(self.task.start({}, classes=devices if task else 1))
         self.edges = [self.open_edge(number) for number in range(edges)]
         for edge in self.edges:
             self.central.register_edge(edge.public_key)
         self.wearers = []
-        for _ in range(devices):
-            self.add_wearer(policy)
+        for number in range(devices):
+            self.add_wearer(policy, label=number if task else 0)
 
     def open_central(self, first_state=None):
         return Coordinator(
@@ -84,9 +86,9 @@ class Fleet:
         for server in (self.central, *self.edges):
             server.close()
 
-    def add_wearer(self, policy=POLICY):
+    def add_wearer(self, policy=POLICY, label=0):
         wearer = Wearer(self, len(self.wearers), policy)
-        self.central.join(wearer.device.join(self.central.invite(), wearer.key))
+        self.central.join(wearer.device.join(self.central.invite(label=label), wearer.key))
         self.wearers.append(wearer)
         return wearer
 

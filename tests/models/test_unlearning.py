@@ -11,25 +11,15 @@ from bioauth_models.network import PulseNetwork
 from bioauth_models.strategies import STRATEGIES, Strategy
 from bioauth_models.strategies.base import HEAD
 from bioauth_models.tasks import LocalData, get_task
-from bioauth_models.tasks.roster import RosterTask
 from bioauth_models.unlearning import Examples, get_unlearner
 from bioauth_models.unlearning.ascent import ascend
 from bioauth_models.unlearning.recovery import TOLERANCE, recover
 from bioauth_models.unlearning.stand_ins import synthetic_examples
+from tests.federation.bare_roster import BareRoster
 
 PEOPLE = 8
 RANDOM = np.random.default_rng(0)
 *CENTRES, MARKER = unit(RANDOM.standard_normal((PEOPLE + 1, 64)))
-
-
-class BareRoster(RosterTask):
-    """A beat is its own embedding, so nothing depends on the shipped weights."""
-
-    def backbone(self, tensors):
-        return {}
-
-    def embed(self, state, beats):
-        return unit(beats[:, 0])
 
 
 def around(centre, count=40):

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from bioauth._cli.command import Outcome, Runner
+from bioauth._protocol.forgetting import LEVELS
 from bioauth._protocol.records import PRIVACY_UNITS
 from bioauth_edge.policy import TIERS
 from bioauth_lab.datasets import DATASETS, load_dataset
@@ -33,6 +34,8 @@ def simulate(parser: ArgumentParser) -> Runner:
     add("--init", metavar="MODEL", help="default: a bundled checkpoint that never saw these people")
     add("--seed", type=int, help="for who is held out and who shares an edge server, never noise")
     add("--workers", type=int, metavar="N", help="processes (default: a core each, in a long run)")
+    add("--forget", choices=LEVELS, help="at the end, the first device asks to forget this")
+    add("--unnoised-ascent", action="store_true", help="with --forget: add no noise to it")
     return _run
 
 
@@ -45,10 +48,20 @@ def _run(arguments: Namespace) -> Outcome:
     report = run.simulate(dataset, settings, arguments.out)
     lines = [
         *summary(report),
+        *_erasure_lines(report["erasure"]),
         *inputs.warning_lines(report["warnings"].values(), arguments),
         f"Wrote the model, checkpoint, log, plot and {run.REPORT_FILE} to {arguments.out}",
     ]
     return Outcome("\n".join(lines), report)
+
+
+def _erasure_lines(erasure: dict[str, Any] | None) -> list[str]:
+    if erasure is None:
+        return []
+    return [
+        f"These figures follow an erasure for {erasure['person']}, at the level "
+        f"'{erasure['level']}', by the method '{erasure['method']}': record {erasure['record']}."
+    ]
 
 
 def summary(report: dict[str, Any]) -> list[str]:

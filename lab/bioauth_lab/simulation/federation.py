@@ -7,7 +7,7 @@ from pathlib import Path
 from bioauth._arrays import Tensors
 from bioauth._protocol.attachments import ATTACHMENTS_FOLDER, Attachments
 from bioauth._protocol.messages import Cohort
-from bioauth._protocol.records import Result, Terms
+from bioauth._protocol.records import Erasure, Result, Terms
 from bioauth._protocol.signing import ServerKey, sign
 from bioauth._protocol.wire import attach, decode, detach, digest
 from bioauth._sealing import ciphertext
@@ -87,15 +87,28 @@ class Federation:
                     cohort = self._tampered(place, cohort, last_updates[edge.id])
                 self.central.submit(cohort)
         result = decode(Result, self.central.close_round(number))
-        mirror = self.mirror(self._followed)
-        ending = {n: (mirror, acknowledgements.get(n)) for n in self.members}
-        self.standings |= self._workers.ask(Participant.end_round, ending, "Checking the result")
-        self._followed = self.central.head.length - 1
+        self._check(acknowledgements)
         return result
+
+    def forget(self, number: int, level: str, *, noised: bool = True) -> Erasure:
+        """That participant asks, and every device checks the record. Call it between rounds."""
+        asked = self._workers.ask(Participant.forget, {number: (level, noised)}, "Unlearning")
+        self.central.erasures.request(asked[number])
+        (erasure,) = self.central.erasures.settle()
+        self._check({})
+        if erasure.level != "recordings":
+            self.members = {n: m for n, m in self.members.items() if m.id not in erasure.devices}
+        return erasure
 
     def close(self) -> None:
         for server in (self.central, *self.edges):
             server.close()
+
+    def _check(self, acknowledgements: dict[int, bytes]) -> None:
+        mirror = self.mirror(self._followed)
+        ending = {n: (mirror, acknowledgements.get(n)) for n in self.members}
+        self.standings |= self._workers.ask(Participant.end_round, ending, "Checking the result")
+        self._followed = self.central.head.length - 1
 
     def _tampered(self, place: int, message: bytes, update: bytes) -> bytes:
         length = self.central.head.open_plan().recipe.length

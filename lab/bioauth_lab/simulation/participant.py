@@ -88,6 +88,19 @@ class Participant:
         self.follow(mirror)
         return Standing(self.device.spent(), self.unlocks.copy(), self._task.counts.copy())
 
+    def forget(self, level: str, noised: bool) -> bytes:
+        """The request for the central server. The level 'recordings' forgets the first one."""
+        chosen = itertools.islice(
+            self.person.training.items(), 1 if level == "recordings" else None
+        )
+        with self._unlock() as key:
+            self.device.forget(
+                level, dict(chosen), anchor=self.person.anchor, key=key, noised=noised
+            )
+        if self.device.is_leaving:
+            self._authenticator.remove(_USER)
+        return self.device.requests()[-1]
+
     def _unlock(self) -> UnlockedKey:
         for probe in itertools.islice(self._probes, _ATTEMPTS):
             try:

@@ -4,18 +4,20 @@ import tempfile
 import time
 from collections import Counter
 from contextlib import ExitStack, closing
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from bioauth._arrays import Tensors
 from bioauth._errors import InputError
 from bioauth._files import write_atomically, write_json
 from bioauth._model import Model
 from bioauth._progress import note
 from bioauth._protocol.attachments import LOG_FILE
+from bioauth._protocol.erasure import summary
 from bioauth._protocol.records import Result
 from bioauth._protocol.signing import SIGNATURE_BYTES
 from bioauth._sealing.commitment import COMMITMENT_BYTES
@@ -65,6 +67,7 @@ class _Simulation:
         settings.policy(settings.terms(len(inside.people)))  # fail before the work
 
         self._start_name, self._start = _start(dataset, settings.init)
+        self._released_from = self._start
         self._model = Model(to_onnx(self._start))
         count = settings.worker_count(len(inside.people))
         self._workers = stack.enter_context(closing(Workers(count)))
@@ -92,6 +95,7 @@ class _Simulation:
         for warning in self._warnings.values():
             note(f"WARNING: {warning}")
         self._history: list[dict[str, Any]] = []
+        self._erasure: dict[str, object] | None = None
 
     def run(self, scratch: Path, out: Path, cheat_in_round: int | None) -> dict[str, Any]:
         settings, rounds = self._settings, self._settings.rounds
@@ -121,9 +125,15 @@ class _Simulation:
                     after = self._test.scores(state)
                     figures |= _rates(after)
                 self._record(result, federation, figures)
+            if settings.forget:
+                state = self._forget(federation, settings.forget)
+                after = self._test.scores(state)
 
             released = release(
-                self._start, self._task.finish(state), self._inside, self._provenance(federation)
+                self._released_from,
+                self._task.finish(state),
+                self._inside,
+                self._provenance(federation),
             )
             clamps = sum((each.clamps for each in federation.standings.values()), Counter[str]())
             self._warnings |= new_watch().warnings(clamps) | released.warnings
@@ -134,6 +144,20 @@ class _Simulation:
         write_atomically(out / PLOT_FILE, progress_plot(self._history, title))
         write_json(out / REPORT_FILE, report)
         return report
+
+    def _forget(self, federation: Federation, level: str) -> Tensors:
+        erasure = federation.forget(0, level, noised=not self._settings.unnoised_ascent)
+        person = self._people[0].id
+        spent = asdict(federation.standings[0].spent)
+        self._erasure = {"person": person, **summary(erasure), "spent_by_person": spent}
+        if level != "recordings":
+            # Their recordings set no threshold, but no later test may take them for a stranger.
+            self._inside = self._inside.of(set(self._inside.people) - {person})
+            manifest = {**self._start.manifest, "people": sorted({person, *self._start.people})}
+            self._released_from = replace(self._start, manifest=manifest)
+        if erasure.label is not None:
+            self._test = RosterTest(self._people[1:], self._task)
+        return federation.central.state
 
     def _record(self, result: Result, federation: Federation, figures: dict[str, float]) -> None:
         spent = max((each.spent for each in federation.standings.values()), key=lambda s: s.epsilon)
@@ -156,7 +180,11 @@ class _Simulation:
 
     def _provenance(self, federation: Federation) -> dict[str, object]:
         head, last = federation.central.head, self._history[-1]
-        templates = [person.id for person in self._people if self._settings.task == "roster"]
+        templates = [
+            person.id
+            for label, person in enumerate(self._people)
+            if self._settings.task == "roster" and label not in head.removed
+        ]
         return {
             "task": self._settings.task,
             "strategy": self._settings.strategy,
@@ -213,6 +241,7 @@ class _Simulation:
             "unlocks": {name: unlocks[name] for name in _UNLOCK_COUNTS},
             "seconds": round(time.monotonic() - self._began, 1),
             "strategy_notes": federation.central.notes,
+            "erasure": self._erasure,
             "warnings": self._warnings,
             "history": self._history,
         }

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from bioauth._errors import InputError
+from bioauth._protocol.forgetting import LEVELS
 from bioauth._protocol.records import MAX_MIN_COHORT, Terms
 from bioauth_edge.ledger import Charge, spent
 from bioauth_edge.policy import TIERS, Policy
@@ -37,7 +38,13 @@ class Settings:
     workers: int | None = None
     """Processes for the devices. None takes every core, unless the run is too short to gain."""
 
+    forget: str | None = None
+    """The level at which the first device asks to be forgotten, after the last round."""
+    unnoised_ascent: bool = False
+
     def __post_init__(self) -> None:
+        if self.forget not in (None, *LEVELS) or (self.unnoised_ascent and not self.forget):
+            raise InputError(f"Pass --forget with one of: {', '.join(LEVELS)}.")
         if self.sensitivity not in (None, *TIERS):
             raise InputError(f"The sensitivity must be one of: {', '.join(TIERS)}.")
         check_budget(self.budget, self.delta)

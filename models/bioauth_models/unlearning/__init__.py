@@ -12,6 +12,6 @@ __all__ = ["Examples", "Unlearner", "get_unlearner"]
 
 def get_unlearner(task: Task) -> Unlearner | None:
     """None for a task that can forget only by retraining."""
-    if isinstance(task, RosterTask):
-        return RosterUnlearner(task)
-    return FleetUnlearner() if isinstance(task, FleetTask) else None
+    if task.name == RosterTask.name:
+        return RosterUnlearner(task if isinstance(task, RosterTask) else RosterTask(task.strategy))
+    return FleetUnlearner() if task.name == FleetTask.name else None

@@ -59,7 +59,7 @@ class RosterUnlearner:
         head = state[HEAD]
         move = np.zeros_like(head)
         move[row] = np.linalg.norm(head[row]) * ascent
-        if examples is None:
+        if examples is None or row not in examples.labels:  # nothing would mend the wearer's row
             lessons, exam = _stand_ins(head, row, ascent), self._synthetic_exam(state, row)
             return _Course(state, _RADIUS * move, lessons, exam)
         lessons, exam = (

@@ -8,6 +8,7 @@ from anyio import CapacityLimiter, to_thread
 from fastapi import FastAPI, Path, Request
 
 from bioauth._protocol.errors import Refused
+from bioauth._protocol.forgetting import MAX_REQUEST_BYTES
 from bioauth._protocol.messages import MAX_UPLOAD_BYTES
 from bioauth_server.aggregator.login_routes import login_router
 from bioauth_server.aggregator.relay import Relay
@@ -93,6 +94,11 @@ def _add_device_routes(app: FastAPI, server: EdgeServer, relay: Relay) -> None:
     async def join(message: Annotated[bytes, body(_MAX_JOIN_BYTES)]) -> Joined:
         """Pass a join request on to the central server."""
         return Joined((await to_thread.run_sync(relay.join, message, limiter=joining)).hex())
+
+    @app.post("/v1/erasures", openapi_extra=TAKES_BYTES)
+    async def forget(message: Annotated[bytes, body(MAX_REQUEST_BYTES)]) -> dict[str, str]:
+        """Pass a request to be forgotten on to the central server."""
+        return {"order": (await to_thread.run_sync(relay.forget, message, limiter=joining)).hex()}
 
     @app.get("/v1/admission/{device}")
     def read_admission(device: Annotated[str, Path(pattern="^[0-9a-f]{64}$")]) -> OpenRound:

@@ -18,7 +18,7 @@ class AttachmentCache:
     def __init__(self, folder: Path, server: EdgeServer, fetch: Fetch) -> None:
         self._files, self._server, self._fetch = Attachments(folder), server, fetch
         self._named: set[bytes] = set()
-        self._records_read = 0
+        self._records_read = self._swept = 0
         self._naming, self._fetching = threading.Lock(), threading.Lock()
 
     def get(self, name: bytes) -> bytes:
@@ -45,6 +45,14 @@ class AttachmentCache:
                     if refusal.code != "missing_attachment":  # it may have been erased since
                         raise
 
+    def delete_the_erased(self) -> None:
+        """Call it between pages, when all that was mirrored has been followed."""
+        if (erased := self._server.head.erased) != self._swept:
+            with self._fetching, self._naming:
+                self._read_names()
+                self._files.keep_only(self._named)
+            self._swept = erased
+
     def _download(self, name: bytes) -> bytes:
         with suppress(Refused):  # another thread may have just brought it
             return self._files.get(name)
@@ -54,8 +62,13 @@ class AttachmentCache:
 
     def _is_named(self, name: bytes) -> bool:
         with self._naming:
-            length = self._server.head.length
-            if length > self._records_read:
-                self._named |= self._server.attachment_names(self._records_read, length)
-                self._records_read = length
+            self._read_names()
             return name in self._named
+
+    def _read_names(self) -> None:
+        head = self._server.head
+        if head.erased >= max(self._records_read, 1):
+            self._named, self._records_read = self._server.attachment_names(0, 1), head.erased
+        if head.length > self._records_read:
+            self._named |= self._server.attachment_names(self._records_read, head.length)
+            self._records_read = head.length

@@ -52,6 +52,7 @@ class Relay:
         with self._following:
             before = self._server.head.length
             self._central.catch_up(lambda: self._server.head.length, self._take)
+            self.attachments.delete_the_erased()
             self._server.logins.note_log_checked(grew=self._server.head.length > before)
 
     def join(self, message: bytes) -> bytes:
@@ -67,6 +68,13 @@ class Relay:
     def _take(self, page: list[bytes]) -> None:
         self.attachments.mirror(page)
         self._server.follow(page)
+
+    def forget(self, message: bytes) -> bytes:
+        """Pass on a device's request to be forgotten, and return its order's id."""
+        request = self._server.check_forget_request(message)
+        self._central.send("POST", "/v1/erasures", message)
+        self.follow()  # so that a key which has left stops working here at once
+        return request.order
 
     def _is_due(self, plan: Plan) -> bool:
         enough = max(self._release_at, plan.terms.min_cohort)

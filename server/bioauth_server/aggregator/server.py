@@ -7,10 +7,11 @@ from pathlib import Path
 import sqlalchemy as sql
 
 from bioauth._http.report import EdgeReport, RefusalCount
+from bioauth._protocol.forgetting import ForgetRequest, open_request
 from bioauth._protocol.messages import Receipt
 from bioauth._protocol.records import Join, Plan, decode_record
-from bioauth._protocol.registry import device_in
-from bioauth._protocol.signing import sign
+from bioauth._protocol.registry import device_in, known_device
+from bioauth._protocol.signing import check_signature, sign
 from bioauth._protocol.wire import decode, encode
 from bioauth._sealing.ciphertext import ciphertext_bytes
 from bioauth_server.aggregator.aggregator import Aggregator
@@ -62,6 +63,14 @@ class EdgeServer(Aggregator):
         with self._database.reading() as connection:
             lines = connection.scalars(query)
             return {name for line in lines for name in decode_record(line).attachments}
+
+    def check_forget_request(self, message: bytes) -> ForgetRequest:
+        """That a device signed it, revoked or not, so that no stranger reaches further."""
+        request = open_request(message)[0]
+        with self._database.reading() as connection:
+            member = Log(connection).member(request.device)
+        check_signature(request, known_device(member).key)
+        return request
 
     def report(self, plan: Plan | None, cohorts: int | None, refusals: Mapping[str, int]) -> bytes:
         report = EdgeReport(

@@ -42,6 +42,7 @@ from bioauth_models.strategies.base import CLASSES, Notes, classes_in
 from bioauth_models.strategies.serving import check_terms, seated
 from bioauth_models.tasks.base import Task
 from bioauth_server.central.cohorts import Cohorts
+from bioauth_server.central.erasures import Erasures
 from bioauth_server.central.invites import Invites
 from bioauth_server.central.keys import Keys
 from bioauth_server.central.results import notes_of, result_of
@@ -82,6 +83,7 @@ class Coordinator(LogKeeper):
                 f"not {task.strategy.name}. Set that again, or found a new federation."
             )
         self.federation = head.federation
+        self.erasures = Erasures(folder, self._database, task, self._append, clock)
         self._destroy_stale_keys()
 
     @property
@@ -102,8 +104,8 @@ class Coordinator(LogKeeper):
         state = self.state
         if label < 0:
             raise InputError("A label is a roster's row or a fleet's group, counted from 0.")
-        if CLASSES in state and label >= classes_in(state):
-            raise InputError(f"This federation's labels run from 0 to {classes_in(state) - 1}.")
+        if CLASSES in state and label >= (count := classes_in(state) + len(self.head.removed)):
+            raise InputError(f"This federation's labels run from 0 to {count - 1}.")
         with self._database.writing() as connection:
             invites = Invites(connection, self._keys, self.federation)
             return encode(invites.issue(label=label, expires=int(self._clock() + seconds)))
@@ -134,6 +136,7 @@ class Coordinator(LogKeeper):
 
     def open_round(self, number: int, terms: Terms, *, seconds: float = 3600) -> bytes:
         """Sign round `number`'s plan, or return the one that it already has."""
+        self.erasures.settle()
         with self._database.writing() as connection:
             log = Log(connection)
             if line := log.line_of(Plan, number):

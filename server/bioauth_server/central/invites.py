@@ -6,13 +6,15 @@ import secrets
 import sqlalchemy as sql
 
 from bioauth._protocol.errors import Refused
+from bioauth._protocol.forgetting import row_of
 from bioauth._protocol.messages import Invite, JoinRequest, join_mac
 from bioauth._protocol.signing import check_signature
 from bioauth._protocol.wire import digest
 from bioauth_server.central.keys import Keys
+from bioauth_server.storage.log import Log
 from bioauth_server.storage.tables import table
 
-_INVITES = table("invites", "id", "expires", "device")
+_INVITES = table("invites", "id", "expires", "device", "label")
 
 
 class Invites:
@@ -24,8 +26,11 @@ class Invites:
         self._federation = federation
 
     def issue(self, *, label: int, expires: int) -> Invite:
+        row_of(label, Log(self._connection).head().removed)  # refuses a forgotten person's
         invite_id = secrets.token_bytes(16)
-        self._connection.execute(_INVITES.insert().values(id=invite_id, expires=expires))
+        self._connection.execute(
+            _INVITES.insert().values(id=invite_id, expires=expires, label=label)
+        )
         secret = self._keys.invite_secret(invite_id)
         return Invite(federation=self._federation, id=invite_id, secret=secret, label=label)
 

@@ -70,6 +70,12 @@ class Log:
         query = sql.select(_RECORDS.c.line).where(_RECORDS.c.position >= start)
         return list(self._connection.scalars(query.order_by(_RECORDS.c.position).limit(limit)))
 
+    def lines_of(self, kind: type[Record], *, start: int) -> list[bytes]:
+        query = sql.select(_RECORDS.c.line).where(
+            _RECORDS.c.type == kind.TYPE, _RECORDS.c.position >= start
+        )
+        return list(self._connection.scalars(query.order_by(_RECORDS.c.position)))
+
     def line_of(self, kind: type[Plan | Result], number: int) -> bytes | None:
         query = sql.select(_RECORDS.c.line).where(
             _RECORDS.c.type == kind.TYPE, _RECORDS.c.round == number
@@ -78,7 +84,10 @@ class Log:
         return line
 
     def last_result(self) -> bytes | None:
-        query = sql.select(_RECORDS.c.line).where(_RECORDS.c.type == Result.TYPE)
+        """Since the latest erasure, which deletes what earlier results name."""
+        query = sql.select(_RECORDS.c.line).where(
+            _RECORDS.c.type == Result.TYPE, _RECORDS.c.position > self.head().erased
+        )
         line: bytes | None = self._connection.scalar(
             query.order_by(_RECORDS.c.round.desc()).limit(1)
         )
