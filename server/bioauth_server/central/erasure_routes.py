@@ -30,4 +30,4 @@ def add_erasure_routes(app: FastAPI, operator: APIRouter, erasures: Erasures) ->
         device = bytes.fromhex(request.device) if request.device else None
         order = erasures.order(device=device, label=request.label, retrain=request.retrain)
         record = erasures.record(order)
-        return {"order": order.hex(), "record": record and encode(record).decode()}
+        return {"order": order.hex(), "record": encode(record).decode() if record else None}
