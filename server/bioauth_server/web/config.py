@@ -65,9 +65,10 @@ def load_config(kind: type[T], folder: Path) -> T:
         table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
         if table.pop("format", CONFIG_FORMAT) != CONFIG_FORMAT:
             raise ConfigError("It is from a newer bioauth. Upgrade this one.")
-        return _build(kind, table, "")
+        config: T = _build(kind, table, "")
     except (BioAuthError, ValueError) as error:
         raise ConfigError(f"{path}: {error}") from error
+    return config
 
 
 def write_config(config: object, folder: Path, title: str) -> None:
