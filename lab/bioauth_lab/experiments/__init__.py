@@ -8,13 +8,15 @@ EXPERIMENTS = {
     "swaps": "how soon the monitor notices another wearer, and how often it locks out its own",
     "month": "days of normal use: first-try successes, fallbacks and lockouts",
     "drift": "whether a stranger can pull a template towards themselves",
+    "long-tail": "how well each strategy serves people with few beats",
+    "fairness": "how evenly each strategy serves devices, and credits sites",
     "unlinkability": "whether two stores' helper data shows that they hold one person",
     "identity-check": "the accuracy of the edge server's identity check against ε",
     "unlearning": "how close FedUR comes to retraining, and how much sooner",
     "bppvfl": "the BPPVFL paper's figures: accuracy by round and by ε, and verification's cost",
     "bppvfl-tuning": "the search for each method's knobs in bppvfl",
 }
-FEDERATED = {"bppvfl", "bppvfl-tuning", "unlearning"}
+FEDERATED = {"long-tail", "fairness", "bppvfl", "bppvfl-tuning", "unlearning"}
 """Those that train a federation of everyone in a set, from a checkpoint that never saw them."""
 
 

@@ -5,6 +5,7 @@ The noise is seeded, so that methods are compared on equal luck. Nothing here is
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 
 import numpy as np
 
@@ -22,6 +23,7 @@ from bioauth_models.tasks import LocalData, Task
 DELTA = 1e-5
 
 
+@cache
 def terms_for(epsilon: float, *, rounds: int, min_cohort: int) -> Terms:
     """Full batches, for the unit 'beat'."""
     return Terms(
@@ -51,6 +53,8 @@ class Sweep:
 
     def __post_init__(self) -> None:
         self._random = np.random.default_rng(self.seed)
+        self.seatings = np.zeros(len(self.devices))
+        """How many rounds each device has been seated in."""
 
     def run(self, rounds: int) -> Tensors:
         """The state after that many more rounds."""
@@ -88,6 +92,7 @@ class Sweep:
             name = str(device)
             if seats and name not in seats:
                 continue
+            self.seatings[device] += 1
             values = self.update(device, recipe, seats.get(name, 1.0))
             if values is not None:
                 sent.setdefault(place, {})[name], reports[name] = self._released(values, recipe)

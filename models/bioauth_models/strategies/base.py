@@ -10,9 +10,9 @@ from bioauth._arrays import Floats, Ints, Tensors
 from bioauth._protocol.step import Recipe, apply_step, weighted_total
 
 HEAD = "roster.weight"
+BEATS = "statistics.beats"
 CLASSES = "statistics.classes"
 ROUNDS = "statistics.rounds"
-PULL = "statistics.pull"
 
 Notes = dict[str, Any]
 """What a strategy remembers between rounds, as JSON. The log publishes it."""
@@ -160,7 +160,7 @@ class Strategy:
         return np.zeros(classes_in(state))
 
     def radius(self, state: Tensors) -> float:
-        """The most that one fleet device may pull, if PULL is among the statistics."""
+        """The longest that one fleet device's update may be."""
         return np.inf
 
     def personal(self, head: Floats, embeddings: Floats, labels: Ints) -> Floats:

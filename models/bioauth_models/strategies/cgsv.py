@@ -1,4 +1,8 @@
-"""Cosine gradient Shapley values (Xu et al., 2021), between sites."""
+"""Cosine gradient Shapley values (Xu et al., 2021), between sites.
+
+The paper compares each party with an aggregate that includes it. Among a few sites, pure noise
+would score well by agreeing with itself, so a site is compared with the others alone.
+"""
 
 from dataclasses import dataclass
 from typing import ClassVar
@@ -15,11 +19,11 @@ _LEAST_REPUTATION = 1e-3
 class Cgsv(Strategy):
     name: ClassVar[str] = "cgsv"
     family: ClassVar[str] = "contribution"
-    summary: ClassVar[str] = "Scores and weighs each site by how well it agrees with the whole."
+    summary: ClassVar[str] = "Scores and weighs each site by how well it agrees with the rest."
     reveals: ClassVar[str] = "sites"
     discloses: ClassVar[str] = "each site's noised gradient and score"
 
-    memory: float = 0.95
+    memory: float = 0.9
 
     def review(self, closed: Round) -> Review:
         if not closed.sites:
@@ -27,7 +31,9 @@ class Cgsv(Strategy):
         gradients, sizes = closed.gradients, closed.sizes
         even = dict.fromkeys((site.id for site in closed.sites), 1 / len(sizes))
         before = closed.noted("reputation", even)
-        cosines = unit(gradients) @ unit(before @ unit(gradients))
+        directions = unit(gradients)
+        others = before @ directions - before[:, None] * directions
+        cosines = (directions * unit(others)).sum(axis=1)
         scored = self.memory * before + (1 - self.memory) * cosines
         reputation = _as_shares(scored)
         notes = closed.notes_with(

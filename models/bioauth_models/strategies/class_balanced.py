@@ -6,12 +6,13 @@ from typing import ClassVar
 import numpy as np
 
 from bioauth._arrays import Floats, Tensors
-from bioauth_models.strategies.base import PULL, Statistic, rounds_in
-from bioauth_models.strategies.histogram import Counting, counts, effective_weights
+from bioauth_models.strategies.base import BEATS, HEAD, Statistic
+from bioauth_models.strategies.histogram import COUNTS, Counting, counts, effective_weights
 
-_PULL_SHARE = 0.01
-# Room above the typical device's pull, so that a fleet of equal wearers is left alone.
-_PULL_ROOM = 1.5
+# A group's count spans many devices, so a small share measures it well.
+_FLEET_SHARE = 0.01
+# The step makes up for a group's weight, and scales the noise with it.
+_LEAST_GROUP_WEIGHT = 0.1
 
 
 @dataclass(frozen=True)
@@ -20,23 +21,38 @@ class ClassBalanced(Counting):
     family: ClassVar[str] = "class-balanced aggregation"
     summary: ClassVar[str] = "Weighs down large classes and, in a fleet, heavy wearers."
 
+    count_share: float = 0.06
     beta: float = 0.9999
-    reference: float = 0.5
+    reference: float = 0.6
     prior_strength: float = 1.0
 
     def statistics(self, task: str, classes: int, width: int) -> tuple[Statistic, ...]:
         if task == "roster":
             return super().statistics(task, classes, width)
-        # A group's count spans many devices, so a small share measures it well.
-        (groups,) = Counting(count_share=_PULL_SHARE).statistics(task, classes, width)
-        return (groups, Statistic(PULL, 1, _PULL_SHARE))
+        return (Statistic(COUNTS, classes, _FLEET_SHARE),)
 
     def class_weights(self, state: Tensors) -> Floats:
-        return effective_weights(counts(state), self.beta, self.reference)
+        beats = counts(state)
+        if HEAD in state:
+            return effective_weights(beats, self.beta, self.reference)
+        # Groups are levelled to the smallest that has a wearer's worth of beats. Beats of different
+        # people don't overlap as one person's do, so the effective number is near the count.
+        worn = beats >= min(state[BEATS].item() / 2, beats.max())
+        weights = np.ones(len(beats))
+        weights[worn] = effective_weights(beats[worn], 1 - 0.1 / beats.sum(), reference=0)
+        return np.maximum(weights, _LEAST_GROUP_WEIGHT)
+
+    def pace(self, state: Tensors) -> float:
+        """In a roster, a longer step would swell the small classes' rows with noise."""
+        return 1.0 if HEAD in state else super().pace(state)
 
     def offsets(self, state: Tensors) -> Floats:
         """The log-prior that is left once the weights have had their effect."""
         return self.prior_strength * np.log(counts(state) * self.class_weights(state))
 
     def radius(self, state: Tensors) -> float:
-        return max(_PULL_ROOM * float(state[PULL].item()), 1.0) if rounds_in(state) else np.inf
+        """As long as the typical device's could be, which leaves equal wearers alone.
+
+        Dividing by a device's own count would even wearers out exactly, but double the sensitivity.
+        """
+        return max(float(state[BEATS].item()), 1.0)

@@ -16,7 +16,7 @@ from bioauth_models.strategies.base import HEAD, Review, Round
 from bioauth_models.strategies.moments import Imagining
 from bioauth_models.strategies.softmax import errors_and_losses
 
-_MAX_ORDERS = 200
+_LEAST_ORDERS, _MAX_ORDERS = 40, 200
 _SETTLED = 0.02
 
 
@@ -65,6 +65,7 @@ def shapley_values(
                 totals[player] += reached - before
         orders += players
         earlier, estimate = estimate, totals / orders
-        if np.abs(estimate - earlier).sum() <= _SETTLED * np.abs(estimate).sum():
+        change = np.abs(estimate - earlier).sum()
+        if orders >= _LEAST_ORDERS and change <= _SETTLED * np.abs(estimate).sum():
             break
     return estimate

@@ -13,7 +13,8 @@ _LEAST = 0.01
 
 def loss_sums(batch: Batch) -> Floats:
     bounded = np.clip(np.nan_to_num(batch.losses, nan=_LARGEST), 0, _LARGEST) / _LARGEST
-    return np.array([len(bounded), bounded.sum()]) / math.sqrt(2)
+    sums: Floats = np.array([len(bounded), bounded.sum()]) / math.sqrt(2)
+    return sums
 
 
 def beats_and_losses(sums: Floats) -> tuple[Floats, Floats]:

@@ -11,9 +11,8 @@ from bioauth._errors import InputError
 from bioauth._protocol.step import Recipe, Segment
 from bioauth_models.network import EMBEDDING_SIZE
 from bioauth_models.strategies import Strategy, check_fit, get_strategy
-from bioauth_models.strategies.base import CLASSES, PULL, ROUNDS, Statistic, rounds_in
+from bioauth_models.strategies.base import BEATS, CLASSES, ROUNDS, Statistic, rounds_in
 
-BEATS = "statistics.beats"
 LOG_CLIP = "statistics.log_clip"
 # A public guess at a device's beats. It errs high, which makes the first steps small.
 _FIRST_BEATS = 400.0
@@ -109,16 +108,14 @@ class Layout:
         """The weighted vector, from each part's sum over beats and each beat's gradient norm.
 
         It is projected into the ball of `radius`, and then `weight` scales the task's parts.
-        Neither can raise the sensitivity, and the length that PULL tells has a sensitivity of 1.
+        Neither can raise the sensitivity.
         """
         votes = np.where(norms > clip, 1.0, -1.0).sum()
-        values = {**sums, BEATS: len(norms), LOG_CLIP: votes, ROUNDS: 0, PULL: 0}
+        values = {**sums, BEATS: len(norms), LOG_CLIP: votes, ROUNDS: 0}
         parts = {name: self._weights[name] * np.ravel(values[name]) for name in self._sizes}
-        if PULL in parts:
-            length = math.hypot(*(float(np.linalg.norm(part)) for part in parts.values()))
-            if length > radius:
-                parts = {name: part * (radius / length) for name, part in parts.items()}
-            parts[PULL] = np.array([self._weights[PULL] * min(length, radius)])
+        length = math.sqrt(sum(float(part @ part) for part in parts.values()))
+        if length > radius:
+            parts = {name: part * (radius / length) for name, part in parts.items()}
         factor = float(as_weights(np.array(weight)))
         return np.concatenate(
             [part * factor if name in self._own else part for name, part in parts.items()],
@@ -126,8 +123,6 @@ class Layout:
         )
 
     def _averaged(self, statistic: Statistic, rounds: int) -> Segment:
-        if statistic.name == PULL:
-            return self.segment(PULL, 1.0, keep=0.0)
         keep = min(rounds / (rounds + 1), statistic.memory)
         return self.segment(statistic.name, 1 - keep, keep=keep, total=True)
 

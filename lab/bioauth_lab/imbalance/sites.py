@@ -1,0 +1,75 @@
+"""Sites that share people but not effort: three honest, one with a bad sensor, one free rider."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from bioauth._arrays import Floats, Tensors
+from bioauth._protocol.step import Recipe
+from bioauth_lab.experiments.embedded import Embedded
+from bioauth_lab.experiments.sweep import Sweep
+from bioauth_lab.imbalance import metrics, partitions
+from bioauth_lab.imbalance.trial import Fleet
+from bioauth_models.strategies import Strategy
+from bioauth_models.strategies.base import HEAD, Notes
+from bioauth_models.tasks.roster import unit_embeddings
+
+SITES = 5
+NOISY, FREE_RIDER = 3, 4
+_DEVICES_EACH = 6
+_QUANTITY_ALPHA = 5.0
+_NOISE_LEVEL = 0.5
+
+
+class _FreeRiding(Sweep):
+    def update(self, device: int, recipe: Recipe, weight: float) -> Floats | None:
+        """The free riders compute nothing, so they send their noise alone."""
+        if self.sites and self.sites[device] == FREE_RIDER:
+            return np.zeros(recipe.length)
+        return super().update(device, recipe, weight)
+
+
+def site_fleet(people: Sequence[Embedded], network: Tensors, seed: int) -> Fleet:
+    random, size = np.random.default_rng(seed), SITES * _DEVICES_EACH
+    counts = np.array([len(person.training) for person in people])
+    partition = partitions.quantity_skew(counts, size, _QUANTITY_ALPHA, random)
+    sites = (np.arange(size) % SITES).tolist()
+    # With every beat dealt, the two deals line up.
+    devices = partitions.deal([person.training for person in people], partition, random)
+    raw = partitions.deal([person.training_beats for person in people], partition, random)
+    for device in range(NOISY, size, SITES):
+        beats = partitions.with_sensor_noise(raw[device].beats, _NOISE_LEVEL, random)
+        devices[device] = replace(devices[device], beats=unit_embeddings(network, beats))
+    return Fleet(devices, partition, [person.test for person in people], sites, 2.0, seed)
+
+
+def credit(fleet: Fleet, strategy: Strategy) -> dict[str, float]:
+    """Ranks count from the best, so the last two are 4 and 5."""
+    sweep = fleet.trained(strategy, _FreeRiding)
+    finished, notes = sweep.task.finish(sweep.state), sweep.notes
+    found = {"accuracy": _accuracy(fleet, finished)}
+    if "contribution" not in notes:
+        return found
+    contributions = _by_site(notes, "contribution")
+    shares = contributions / np.abs(contributions).sum()
+    for name, site in (("noisy", NOISY), ("free_rider", FREE_RIDER)):
+        found[f"{name}_contribution"] = float(shares[site])
+        found[f"{name}_rank"] = float(np.sum(shares >= shares[site]))
+    found["lowest_honest_contribution"] = float(shares[:NOISY].min())
+    if "paid" in notes:
+        found["reward_correlation"] = metrics.correlation(contributions, _by_site(notes, "paid"))
+    if "roster" in notes:
+        heads = _by_site(notes, "roster").reshape(SITES, *finished[HEAD].shape).astype(np.float32)
+        rewards = np.array([_accuracy(fleet, {HEAD: head}) for head in heads])
+        found["reward_correlation"] = metrics.correlation(contributions, rewards)
+        found["free_rider_accuracy"] = float(rewards[FREE_RIDER])
+    return found
+
+
+def _by_site(notes: Notes, key: str) -> Floats:
+    return np.array([notes[key][str(site)] for site in range(SITES)])
+
+
+def _accuracy(fleet: Fleet, finished: Tensors) -> float:
+    return float(metrics.recalls(fleet.confusion(finished)).mean())

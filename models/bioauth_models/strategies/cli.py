@@ -1,0 +1,31 @@
+"""`bioauth strategies`."""
+
+from argparse import ArgumentParser, Namespace
+
+from bioauth._cli.command import Outcome, Runner
+from bioauth_models.strategies import DEFAULT_STRATEGY, STRATEGIES, Strategy
+
+_FIELDS = ("name", "family", "summary", "tasks", "reveals", "discloses", "participation")
+
+
+def strategies(parser: ArgumentParser) -> Runner:
+    parser.add_argument("--task", choices=Strategy.tasks, help="list only those that fit it")
+    return _run
+
+
+def _run(arguments: Namespace) -> Outcome:
+    listed = [each for each in STRATEGIES.values() if arguments.task in (None, *each.tasks)]
+    advice = "Choose one with 'bioauth simulate --strategy NAME', or in the central config.toml."
+    entries = [{name: getattr(each, name) for name in _FIELDS} for each in listed]
+    data = {"default": DEFAULT_STRATEGY, "strategies": entries}
+    return Outcome("\n\n".join([*map(_described, listed), advice]), data)
+
+
+def _described(strategy: Strategy) -> str:
+    default = ", the default" if strategy.name == DEFAULT_STRATEGY else ""
+    return (
+        f"{strategy.name} ({strategy.family}{default})\n"
+        f"  {strategy.summary}\n"
+        f"  Tasks: {', '.join(strategy.tasks)}\n"
+        f"  Reveals {strategy.reveals}: {strategy.discloses}"
+    )
