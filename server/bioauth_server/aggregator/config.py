@@ -39,6 +39,11 @@ class EdgeConfig:
     central_ca_file: str = setting(
         "", "Certificates in PEM to trust for it, if not the usual. Paths start from this folder."
     )
+    flower_mailbox: str = setting(
+        "",
+        "To reach it through Flower instead: the folder shared with this site's SuperNode. "
+        "See docs/flower.md.",
+    )
     database_url: str = setting("", DATABASE_HELP)
     poll_seconds: float = setting(
         2.0, "How often to ask the central server for news.", within=(0.02, 30)

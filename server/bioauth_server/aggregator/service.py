@@ -12,6 +12,7 @@ from bioauth_server.aggregator.app import edge_app
 from bioauth_server.aggregator.config import EdgeConfig
 from bioauth_server.aggregator.relay import Relay
 from bioauth_server.aggregator.server import EdgeServer
+from bioauth_server.flower.link import MailboxClient
 from bioauth_server.web.config import load_config
 from bioauth_server.web.metrics import Metrics
 from bioauth_server.web.serving import Worker, check_exposure, serve, sole_user
@@ -30,11 +31,7 @@ def run(folder: Path) -> None:
 
 @contextmanager
 def _assembled(folder: Path, config: EdgeConfig) -> Iterator[tuple[FastAPI, Worker]]:
-    ca_file = folder / config.central_ca_file if config.central_ca_file else None
-    # The worker comes round again, and devices retry, so neither waits here for long.
-    central = Client(
-        config.central_url, ca_file=ca_file, attempts=2, timeout=_CENTRAL_TIMEOUT_SECONDS
-    )
+    central = _central_client(folder, config)
     with central, closing(EdgeServer(folder, config)) as server:
         metrics = Metrics()
         relay = Relay(
@@ -42,3 +39,11 @@ def _assembled(folder: Path, config: EdgeConfig) -> Iterator[tuple[FastAPI, Work
         )
         worker = Worker("relay", relay.step, config.poll_seconds)
         yield edge_app(server, relay, config.http, metrics, lambda: worker.failure), worker
+
+
+def _central_client(folder: Path, config: EdgeConfig) -> Client:
+    if config.flower_mailbox:
+        return MailboxClient(folder / config.flower_mailbox)
+    ca_file = folder / config.central_ca_file if config.central_ca_file else None
+    # The worker comes round again, and devices retry, so neither waits here for long.
+    return Client(config.central_url, ca_file=ca_file, attempts=2, timeout=_CENTRAL_TIMEOUT_SECONDS)
