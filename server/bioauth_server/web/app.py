@@ -12,8 +12,10 @@ from typing import Any
 from fastapi import Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from pydantic import TypeAdapter
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
+from starlette.routing import compile_path
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from bioauth_server.web.config import Http
@@ -26,6 +28,8 @@ BINARY = "application/octet-stream"
 _BINARY_CONTENT = {BINARY: {"schema": {"type": "string", "format": "binary"}}}
 TAKES_BYTES = {"requestBody": {"required": True, "content": _BINARY_CONTENT}}
 """The `openapi_extra` of a route that reads `body`."""
+# Given as a "model", it would be documented under each route's own media type.
+_PROBLEM_CONTENT = {"application/json": {"schema": TypeAdapter(Problem).json_schema()}}
 _GATE = "bioauth.gate"
 
 
@@ -52,8 +56,8 @@ def create_app(title: str, http: Http, metrics: Metrics, check: Callable[[], obj
         redoc_url=None,
         redirect_slashes=False,
         responses={
-            "4XX": {"model": Problem, "description": "Refused"},
-            503: {"model": Problem, "description": "Try again later"},
+            "4XX": {"content": _PROBLEM_CONTENT, "description": "Refused"},
+            503: {"content": _PROBLEM_CONTENT, "description": "Try again later"},
         },
         exception_handlers=dict.fromkeys((HTTPException, RequestValidationError), _leave_to_guard),
     )
@@ -73,7 +77,12 @@ def create_app(title: str, http: Http, metrics: Metrics, check: Callable[[], obj
     return app
 
 
-async def _leave_to_guard(_request: Request, error: Exception) -> Response:
+async def _leave_to_guard(request: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException) and error.status_code == 405:
+        # Starlette's Allow header names only the first of a path's routes.
+        for path, methods in request.app.openapi()["paths"].items():
+            if compile_path(path)[0].match(request.scope["path"]):
+                error.headers = {"Allow": ", ".join(methods).upper()}
     raise error
 
 
