@@ -164,10 +164,9 @@ class Deployment:
 
     def __init__(self, folder):
         self.folder, self.processes, self.wearers = folder, Processes(folder / "logs"), []
-        port, *edge_ports = free_ports(3)
         founded = self.processes.run(
             *("init", folder / "fleet", "--manual", "--task", "roster", "--people", 8),
-            *("--edges", 2, "--port", port, "--edge-ports", ",".join(map(str, edge_ports))),
+            *("--edges", 2, "--port", free_ports(3)[0]),
             *("--min-cohort", MIN_COHORT, "--rounds", 100),
         )
         self.sums = NoteSums(folder / "sums")

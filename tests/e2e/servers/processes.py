@@ -158,15 +158,20 @@ class Processes:
 
 
 def free_ports(count):
-    """Below the range that systems give to outgoing connections, which could take a port while
-    its server is down."""
-    ports = []
-    for port in random.sample(range(20_000, 32_000), 200):
-        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
-            ports.append(port)
-        if len(ports) == count:
-            return ports
+    """Consecutive, and below the range that systems give to outgoing connections, which could
+    take a port while its server is down."""
+    for first in random.sample(range(20_000, 32_000), 50):
+        ports = range(first, first + count)
+        with suppress(OSError):
+            for port in ports:
+                socket.create_server(("127.0.0.1", port)).close()
+            return list(ports)
     raise AssertionError("no free ports")
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 def eventually(condition, what):
