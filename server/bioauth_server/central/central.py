@@ -4,7 +4,8 @@ import secrets
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -23,7 +24,9 @@ from bioauth_models.tasks import Task, get_task
 from bioauth_server.central.config import TOKEN_FILE, Config
 from bioauth_server.central.coordinator import Coordinator
 from bioauth_server.central.directory import Directory, EdgeServer
+from bioauth_server.central.examples import read_examples
 from bioauth_server.central.invites import Invites
+from bioauth_server.central.unlearning import RecoveryRules
 from bioauth_server.storage.log import Log
 
 _MIN_TOKEN_LENGTH = 32
@@ -59,6 +62,11 @@ class Central(Coordinator):
         self.folder, self.config, self.clock, self.task = folder, config, clock, task_of(config)
         url = config.database_url or None
         super().__init__(folder, self.task, first_state=first_state, database_url=url, clock=clock)
+        rules = RecoveryRules(config.forgetting.tolerance)
+        if examples := config.forgetting.examples:
+            reader = partial(read_examples, folder / examples, roster=self.task.name == "roster")
+            rules = replace(rules, examples=reader)
+        self.erasures.rules = rules
 
     @contextmanager
     def reading(self) -> Iterator[sql.Connection]:
@@ -133,8 +141,9 @@ class Central(Coordinator):
             raise InputError(f"There is no group {group}. 'bioauth init --groups' declares them.")
         if not is_roster:
             return [group] * count
-        taken = directory.labels_in_use(self.clock())
-        free = list(islice((row for row in range(rows) if row not in taken), count))
+        removed = self.head.removed
+        taken = directory.labels_in_use(self.clock()).union(removed)
+        free = list(islice((row for row in range(rows + len(removed)) if row not in taken), count))
         if len(free) < count:
             raise Refused("roster_full", f"Only {len(free)} of the roster's {rows} rows are free.")
         return free

@@ -79,6 +79,18 @@ class Privacy:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Forgetting:
+    tolerance: float = setting(
+        0.03, "The most quality that one device's ascent may cost. 0.01 is a point.", within=(0, 1)
+    )
+    examples: str = setting(
+        "",
+        "A folder of recordings to distil on, with a subfolder for each person, named by label in "
+        "a roster. Keep what is to be forgotten out of it. Empty uses synthetic data.",
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
 class Config:
     task: str = setting("fleet", '"fleet" or "roster". It was fixed when the federation began.')
     strategy: str = setting("class-balanced", "Fixed too. 'bioauth strategies' lists them.")
@@ -86,6 +98,7 @@ class Config:
     url: str = setting("", "Where operator commands reach this server. Empty follows [http].")
     rounds: Rounds = field(default_factory=Rounds)
     privacy: Privacy = field(default_factory=Privacy)
+    forgetting: Forgetting = field(default_factory=Forgetting)
     http: Http = field(default_factory=Http)
 
 

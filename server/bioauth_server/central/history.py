@@ -7,13 +7,22 @@ from dataclasses import dataclass, replace
 import sqlalchemy as sql
 
 from bioauth._protocol.errors import Refused
-from bioauth._protocol.records import Genesis, Plan, Promotion, Record, Result, Terms, decode_record
+from bioauth._protocol.records import (
+    Erasure,
+    Genesis,
+    Plan,
+    Promotion,
+    Record,
+    Result,
+    Terms,
+    decode_record,
+)
 from bioauth_models.accounting import epsilon_spent
 from bioauth_server.central.central import Central
 from bioauth_server.storage.tables import table
 
 _RECORDS = table("records", "position", "type", "line")
-_TYPES = [kind.TYPE for kind in (Genesis, Plan, Result, Promotion)]
+_TYPES = [kind.TYPE for kind in (Genesis, Plan, Result, Promotion, Erasure)]
 
 
 @dataclass(frozen=True)
@@ -35,11 +44,15 @@ class Past:
     """The rounds that moved the model."""
     promotions: tuple[Promotion, ...] = ()
     """Release 1 is the first."""
+    checkpoint: tuple[int, bytes] | None = None
+    """The latest erasure's state, and the round before it."""
 
     def round_of(self, state: bytes) -> int:
         """The round that led to this state, or 0 for the start."""
         if state == self.first_state:
             return 0
+        if self.checkpoint and state == self.checkpoint[1]:
+            return self.checkpoint[0]
         for each in self.rounds:
             if each.state == state:
                 return each.number
@@ -77,6 +90,9 @@ class History:
                 return replace(past, last_plan=record)
             case Promotion():
                 return replace(past, promotions=(*past.promotions, record))
+            case Erasure():
+                number = past.rounds[-1].number if past.rounds else 0
+                return replace(past, checkpoint=(number, record.state))
             case Result() if past.last_plan:
                 rounds = (*past.rounds, self._round(past.last_plan, record))
                 return replace(past, rounds=rounds, counted=past.counted + bool(record.opening))

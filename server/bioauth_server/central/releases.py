@@ -39,6 +39,8 @@ class Releases:
             state = head.state
             if state == self._state_of(past, head.release):
                 raise _no_candidate(f"No round has moved the model since release {head.release}.")
+        elif past.checkpoint and number <= past.checkpoint[0]:
+            raise _erased(f"Round {number}'s model")
         elif states := [each.state for each in past.rounds if each.number == number]:
             state = states[0]
         else:
@@ -79,6 +81,8 @@ class Releases:
                 release = past.promotions[head.release - 1].replaces
             if release > len(past.promotions):
                 raise _unknown(f"The releases run from 0 to {len(past.promotions)}.")
+            if release and past.promotions[release - 1].index < head.erased:
+                raise _erased(f"Release {release}")
             state, model = self._state_of(past, release), self._model_of(past, release)
             rollback = Rollback(release=release, state=state, model=digest(model))
             self._central.publish(rollback, model)
@@ -127,6 +131,10 @@ def _calibration(quality: Quality) -> dict[str, object]:
 
 def _no_candidate(message: str) -> Refused:
     return Refused("no_candidate", f"{message} 'bioauth status' lists the rounds.")
+
+
+def _erased(subject: str) -> Refused:
+    return Refused("erased", f"{subject} was deleted by an erasure. Promote a later model.")
 
 
 def _unknown(message: str) -> Refused:

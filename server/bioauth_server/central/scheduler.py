@@ -29,6 +29,8 @@ class Scheduler:
                 self._close(head.plan)
             elif head.plan and self._everyone_is_in(head, head.plan):
                 self.hurry()
+            for erasure in self._central.erasures.settle():
+                log_event("erased", record=erasure.id.hex(), method=erasure.method)
             if self._central.head.plan is None and self.waiting_for() is None:
                 self.open()
 

@@ -12,6 +12,7 @@ from bioauth._protocol.messages import MAX_UPLOAD_BYTES
 from bioauth_server.central import admin, page
 from bioauth_server.central.central import Central
 from bioauth_server.central.config import Config, central_folder
+from bioauth_server.central.erasure_routes import add_erasure_routes
 from bioauth_server.central.release_routes import add_release_routes
 from bioauth_server.central.releases import Releases
 from bioauth_server.central.scheduler import Scheduler
@@ -54,6 +55,7 @@ def central_app(central: Central, scheduler: Scheduler, worker: Worker) -> FastA
     admin.add_member_routes(operator, central)
     admin.add_round_routes(operator, scheduler)
     add_release_routes(operator, central, Releases(central, scheduler.history))
+    add_erasure_routes(app, operator, central.erasures)
     app.include_router(operator)
     return app
 

@@ -78,8 +78,8 @@ def _restore(arguments: Namespace) -> Outcome:
     ]
     if arguments.offline:
         lines.append(
-            "Whatever followed the backup is lost, revocations too. Devices and edge servers "
-            "that saw any of it will refuse this log."
+            "Whatever followed the backup is lost, revocations and erasures too: repeat them. "
+            "Devices and edge servers that saw any of it will refuse this log."
         )
     return Outcome("\n".join(lines), {**asdict(restored), "folder": str(arguments.folder)})
 
