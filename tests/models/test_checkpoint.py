@@ -1,4 +1,6 @@
+import json
 import pickle
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -9,7 +11,7 @@ from bioauth._model import METADATA_KEY, SHIPPED_MODEL, Model
 from bioauth_lab.datasets import load_dataset
 from bioauth_models import checkpoint as checkpoints
 from bioauth_models.checkpoint import BUNDLED, Checkpoint, pick_start
-from bioauth_models.export import write_model
+from bioauth_models.export import to_onnx, write_model
 
 
 def test_a_written_model_loads_by_folder_file_or_onnx(tmp_path):
@@ -73,3 +75,12 @@ def test_no_bundled_checkpoint_saw_or_was_calibrated_on_a_test_person(shared, na
     assert not any(person.startswith(("aist/", "tbme/")) for person in used)
     assert not set(manifest["people"]) & set(manifest["calibration"]["people"])
     assert any(person.startswith("bidmc/") for person in used) == (name == "shipped")
+
+
+def test_the_first_formats_still_open_and_embed_alike():
+    folder = Path(__file__).parents[1] / "fixtures" / "model-v1"
+    expected = json.loads((folder / "expected.json").read_text())
+    for model in (Model.load(folder / "model.onnx"), Model(to_onnx(Checkpoint.load(folder)))):
+        output = model.run(np.array(expected["samples"]), expected["rate"])
+        np.testing.assert_allclose(output.embedding, expected["embedding"], atol=1e-4)
+        assert model.threshold == expected["threshold"]
