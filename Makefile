@@ -1,12 +1,16 @@
 PYTHON ?= python3.11
 VENV ?= .venv
+DATA ?= ../shared/data
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
-.PHONY: demo test lint install
+.PHONY: demo fleet test lint install
 
 demo: $(INSTALLED)
 	$(BIN)/bioauth demo --out build/demo
+
+fleet: $(INSTALLED)
+	$(BIN)/python examples/fleet.py --data $(DATA)
 
 test: $(INSTALLED)
 	$(BIN)/pytest -n 2 --dist loadfile
