@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Literal, cast
 
 from bioauth._errors import InputError, LockedOut, NotRecognized
+from bioauth._keys.layout import installed_model
 from bioauth._keys.lockout import Lockout
 from bioauth._keys.recovery import unwrap_with_code, wrap_with_new_code
 from bioauth._keys.signing import UnlockedKey, require_bytes
@@ -47,9 +48,10 @@ class Decision:
 class Authenticator:
     """The wearers in one folder, which threads and processes may share.
 
-    `model` is an ONNX file; None is the shipped one. `device_secret` is 32 random bytes from the
-    app's keystore; without it, one is kept in a 0600 file in the folder. `lockout=None` allows
-    unlimited attempts. `update_templates` learns one more template from strict matches.
+    `model` is an ONNX file; None is the one that a federation installed, or else the shipped one.
+    `device_secret` is 32 random bytes from the app's keystore; without it, one is kept in a 0600
+    file in the folder. `lockout=None` allows unlimited attempts. `update_templates` learns one
+    more template from strict matches.
     """
 
     def __init__(
@@ -65,8 +67,11 @@ class Authenticator:
             raise InputError("The store must be the path of a folder.")
         if not isinstance(lockout, Lockout | None):
             raise InputError("Pass lockout=Lockout(...), or None to turn it off.")
+        folder = Path(store).absolute()
+        if model is None and installed_model(folder).is_file():
+            model = installed_model(folder)
         self._model = Model.load(model)
-        self._store = Store(Path(store).absolute(), device_secret)
+        self._store = Store(folder, device_secret)
         self._gate = Gate(self._store, self._model, lockout, update_templates)
 
     def enroll(self, user: str, recording: Recording | Sequence[Recording]) -> Enrollment:
@@ -157,7 +162,7 @@ class Authenticator:
         return [wearer.name for wearer in self._store.everyone()]
 
     def remove(self, user: str) -> None:
-        """Erase the enrolment. Enrolling again gives an unrelated key."""
+        """Erase the enrolment and any training beats. Enrolling again gives an unrelated key."""
         with self._store.locked():
             self._store.delete(user)
             self._store.drop_unused_models()

@@ -5,8 +5,9 @@ Files are replaced whole, so reading needs no lock. Whoever writes holds `locked
 
 import hashlib
 import hmac
+import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -14,6 +15,7 @@ from filelock import FileLock, Timeout
 from bioauth._errors import InputError, StoreError, UnknownUser
 from bioauth._files import sync_directory, write_atomically
 from bioauth._keys.header import PREFIX, create_header, damaged, read_salt, secret_from_file
+from bioauth._keys.layout import training_folder
 from bioauth._keys.primitives import SECRET_BYTES, derive, seal, unseal
 from bioauth._keys.signing import require_bytes
 from bioauth._keys.wearer import Wearer, canonical_name
@@ -77,6 +79,9 @@ class Store:
         """Works on a damaged record too."""
         if user not in self:
             raise _unknown(user)
+        # The beats go first: once the wearer is gone, nothing would ever expire them.
+        with suppress(FileNotFoundError):
+            shutil.rmtree(training_folder(self._folder, self.secret, user))
         self._path(user).unlink()
         # A write that was killed halfway leaves a draft, which may be this wearer's.
         for draft in self._wearers.glob(".*.tmp"):

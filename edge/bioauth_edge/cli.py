@@ -22,7 +22,6 @@ from bioauth._progress import note
 from bioauth._protocol.records import PRIVACY_UNITS
 from bioauth._protocol.step import REVEALS
 from bioauth._signal.recording import Recording
-from bioauth_edge.home import FOLDER, MODEL_FILE
 from bioauth_edge.member import Member, TrainingReport
 
 _POLICY_OPTIONS = ("epsilon", "local_epsilon", "min_cohort", "privacy_unit", "reveals")
@@ -182,9 +181,6 @@ def _factors(arguments: Namespace) -> tuple[Recording | None, str | None]:
 
 
 def _member(arguments: Namespace) -> Member:
-    installed = arguments.store / FOLDER / MODEL_FILE
-    if arguments.model is None and installed.exists():
-        arguments.model = installed
     return Member(_open(arguments), arguments.user)
 
 

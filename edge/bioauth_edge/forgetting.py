@@ -1,6 +1,5 @@
 """A wearer's way through being forgotten. Each step can be repeated after a crash."""
 
-import shutil
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -65,8 +64,6 @@ def erase_locally(link: "Link", home: Home, auth: Authenticator, user: str) -> N
         if membership is None or digest(public_key) != membership.device:
             return  # the wearer has enrolled again since
         if link.device.is_leaving:
-            if home.training.exists():
-                shutil.rmtree(home.training)
             auth.remove(user)
         else:
             vault = Vault(home.training, auth._gate.store.secret, public_key)

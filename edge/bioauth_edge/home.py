@@ -1,6 +1,5 @@
 """Where a wearer's part in a federation is kept: beside their enrolment, in the store."""
 
-import hmac
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -9,13 +8,10 @@ from pathlib import Path
 from filelock import FileLock
 
 from bioauth._files import write_atomically
-from bioauth._keys.primitives import derive
-from bioauth._keys.wearer import canonical_name
+from bioauth._keys import layout
 from bioauth._protocol.errors import Refused, StateError
 from bioauth._protocol.wire import Digest, Message, decode, encode
 
-FOLDER = "federation"
-MODEL_FILE = "model.onnx"
 _MEMBERSHIP_FILE = "membership.json"
 
 
@@ -46,16 +42,12 @@ class Membership(Message):
 
 
 class Home:
-    """The folder's name follows from the wearer's alone, so the ledger outlives an enrolment."""
-
     def __init__(self, store: Path, secret: bytes, user: str) -> None:
-        key = derive(secret, b"", "federation names")
-        name = hmac.digest(key, canonical_name(user).encode(), "sha256")[:16].hex()
-        self.shared = store / FOLDER
+        self.shared = layout.federation_folder(store)
         """What all of a store's wearers have in common: the model, and which signals were seen."""
-        self.folder = self.shared / name
-        self.training = self.folder / "training"
-        self.model = self.shared / MODEL_FILE
+        self.folder = layout.member_folder(store, secret, user)
+        self.training = layout.training_folder(store, secret, user)
+        self.model = layout.installed_model(store)
 
     @contextmanager
     def locked(self) -> Iterator[None]:

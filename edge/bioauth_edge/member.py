@@ -84,7 +84,7 @@ class Member:
 
     @property
     def model(self) -> Path | None:
-        """The model that the federation has released, if any. Pass it to `Authenticator`."""
+        """The model that the federation has released, if any. A new `Authenticator` opens it."""
         return self._home.model if self._home.model.exists() else None
 
     def join(

@@ -178,7 +178,7 @@ def test_a_released_model_is_installed_and_the_key_stays(site, tmp_path):
     site.central.rotate_key()
     site.relay.step()
     assert [member.sync().installed for _ in range(2)] == [True, False]
-    auth = device.reopen(member.model)
+    auth = Authenticator(device.folder, device_secret=toy.SECRET)
     for take in range(8):
         with auth.unlock("ada", toy.pulse(take=take)) as key:
             assert key.public_key == device.public_key

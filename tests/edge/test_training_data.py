@@ -120,3 +120,10 @@ def test_real_peoples_later_minutes_count_as_fresh(tmp_path, shared):
         first, second = (seen.identify(half, half.channels[0]) for half in halves)
         assert first != second
         assert seen.identify(sitting.recording.window(100.3, 130), halves[0].channels[0]) == first
+
+
+def test_removing_a_wearer_erases_their_beats(member, device):
+    member.add_recording(pulse(WEARER, 60))
+    assert held(device)
+    device.auth.remove("ada")
+    assert not held(device)
