@@ -52,22 +52,26 @@ def worst_loss(strategy):
 
 
 def test_a_larger_q_lowers_the_worst_loss_and_afl_does_too():
-    plain, zero = worst_loss(Strategy()), worst_loss(replace(STRATEGIES["q-ffl"], q=0))
+    plain, zero = (
+        worst_loss(Strategy()),
+        worst_loss(replace(STRATEGIES["q-ffl"], q=0, size_power=1)),
+    )
     assert zero == pytest.approx(plain, rel=1e-3)
-    assert worst_loss(replace(STRATEGIES["q-ffl"], q=2)) < plain / 2
-    assert worst_loss(STRATEGIES["afl"]) < plain / 2
+    losses = [worst_loss(replace(STRATEGIES["q-ffl"], q=q, reference=0)) for q in (0, 1)]
+    assert losses[1] < losses[0] < plain / 2
+    assert worst_loss(replace(STRATEGIES["afl"], reference=0)) < plain / 2
 
 
 def test_q_ffl_and_afl_meet_at_the_worst_device():
     names, sizes, losses = ["a", "b", "c"], np.array([100.0, 10, 10]), np.array([1.0, 2, 1.5])
 
     def shares(q):
-        return replace(STRATEGIES["q-ffl"], q=q).shares(names, sizes, losses, {})
+        return replace(STRATEGIES["q-ffl"], q=q, size_power=1).shares(names, sizes, losses, {})
 
     assert shares(2) == pytest.approx(np.array([100, 40, 22.5]) / 162.5)
     assert shares(100) == pytest.approx([0, 1, 0], abs=1e-6)
     notes = {}
-    for _ in range(200):
+    for _ in range(500):
         limit = STRATEGIES["afl"].shares(names, sizes, losses, notes)
         notes = {"shares": dict(zip(names, limit, strict=True))}
     assert limit == pytest.approx([0, 1, 0])

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from bioauth_lab.experiments.embedded import EmbeddedRoster
+from bioauth_lab.imbalance.tuned import without_noise
 from bioauth_models.strategies import STRATEGIES, Strategy
 from bioauth_models.strategies.astraea import distance_from_even
 from bioauth_models.strategies.base import HEAD, ROUNDS, Batch
@@ -25,7 +26,7 @@ def state_with(strategy, held, rounds=1):
 def test_the_few_shot_people_gain_on_fedavg(name):
     tails = [
         finished_recalls(sweep(strategy, one_each(), 8, sites=[0, 1] * 3))[-2:].mean()
-        for strategy in (Strategy(), STRATEGIES[name])
+        for strategy in (Strategy(), without_noise(STRATEGIES[name]).strategy)
     ]
     assert tails[1] > tails[0] + 0.1
 

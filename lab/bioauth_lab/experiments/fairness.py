@@ -14,12 +14,15 @@ from bioauth_lab.experiments.sweep import Sweep
 from bioauth_lab.imbalance import metrics, partitions, showing
 from bioauth_lab.imbalance.sites import SITES, credit, site_fleet
 from bioauth_lab.imbalance.trial import ROUNDS, SEEDS, Fleet
+from bioauth_lab.imbalance.tuned import DefaultRate
 from bioauth_models.strategies import DEFAULT_STRATEGY, FAIRNESS, Strategy, get_strategy
 from bioauth_models.strategies.rbcs_f import RbcsF
 from bioauth_models.tasks.roster import unit_embeddings
 
-METHODS = (Strategy(), get_strategy(DEFAULT_STRATEGY), *FAIRNESS)
+METHODS = (Strategy(), DefaultRate(), get_strategy(DEFAULT_STRATEGY), *FAIRNESS)
 _CREDITING = ("cgsv", "gtg-shapley", "cgsv-rewards", "fli")
+# These learn as fedavg or cgsv does, so one setting is enough to show it.
+_ONLY_IN_DEFAULT = (DefaultRate.name, *_CREDITING[1:])
 _SITES = 3
 _NOISY_SHARE, _NOISE_LEVEL = 0.2, 0.05
 _FLAKY_EVERY, _MISS_RATE = 3, 0.6
@@ -34,8 +37,9 @@ class Setting:
 
 
 SETTINGS = {
-    "default": Setting(10, _NOISY_SHARE),
-    "eps2": Setting(10, _NOISY_SHARE, epsilon=2),
+    "default": Setting(100, _NOISY_SHARE),
+    "eps2": Setting(100, _NOISY_SHARE, epsilon=2),
+    "mild": Setting(10, _NOISY_SHARE),
     "equal": Setting(1, 0),
 }
 
@@ -54,7 +58,10 @@ def run(setup: Setup) -> Findings:
     for seed in track(range(setup.seed, setup.seed + SEEDS), "Seeds"):
         for name, setting in SETTINGS.items():
             fleet, noisy = fleet_for(people, setup.network, setting, seed)
-            for strategy in track(METHODS, f"Seed {seed}, {name}"):
+            methods = [
+                each for each in METHODS if name == "default" or each.name not in _ONLY_IN_DEFAULT
+            ]
+            for strategy in track(methods, f"Seed {seed}, {name}"):
                 spread = _spread(fleet, fleet.trained(strategy), noisy)
                 findings.add(name, strategy.name, spread, seed=seed)
             if name == "default":
@@ -122,6 +129,7 @@ def _show(findings: Findings) -> None:
     shown = {
         "default": [*spread, "risk_difference"],
         "eps2": [*spread, "risk_difference"],
+        "mild": [*spread, "risk_difference"],
         "equal": spread,
         "flaky": ["accuracy", "variance", "least_seated", "delivered"],
         "sites": ["accuracy", "free_rider_rank", "noisy_rank", "reward_correlation"],

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from bioauth._progress import track
-from bioauth_lab.experiments.embedded import Embedded, EmbeddedRoster, embedded_people
+from bioauth_lab.experiments.embedded import Embedded, embedded_people
 from bioauth_lab.experiments.experiment import Findings, Setup
 from bioauth_lab.imbalance import metrics, partitions, showing
 from bioauth_lab.imbalance.trial import SEEDS, Fleet
+from bioauth_lab.imbalance.tuned import DefaultRate
 from bioauth_models.strategies import DEFAULT_STRATEGY, LONG_TAIL, Strategy, get_strategy
 from bioauth_models.strategies.base import HEAD
 
@@ -49,7 +50,7 @@ def run(setup: Setup) -> Findings:
             "wcs": metrics.weighted_cosine_similarity(held),
         }
         findings.add(name, "data", imbalance, seed=seed)
-        for strategy in METHODS:
+        for strategy in (*METHODS, DefaultRate()) if name == "ir100" else METHODS:
             findings.add(name, strategy.name, measured(fleet, strategy), seed=seed)
 
     macro = {name: (name, "macro_accuracy") for name in SETTINGS}
@@ -84,7 +85,7 @@ def fleet_for(people: Sequence[Embedded], setting: Setting, seed: int) -> Fleet:
 
 
 def measured(fleet: Fleet, strategy: Strategy) -> dict[str, float]:
-    task = EmbeddedRoster(strategy)
+    task = fleet.task(strategy)
     finished = task.finish(fleet.trained(strategy).state)
     confused = fleet.confusion(finished)
     recalls = metrics.recalls(confused)

@@ -9,6 +9,7 @@ from bioauth._arrays import Floats, Ints, Tensors
 from bioauth_lab.experiments.embedded import EmbeddedRoster
 from bioauth_lab.experiments.sweep import Sweep, terms_for
 from bioauth_lab.imbalance import metrics
+from bioauth_lab.imbalance.tuned import without_noise
 from bioauth_models.strategies import Strategy
 from bioauth_models.strategies.base import HEAD
 from bioauth_models.tasks import LocalData
@@ -27,9 +28,12 @@ class Fleet:
     epsilon: float | None
     seed: int
 
+    def task(self, strategy: Strategy) -> EmbeddedRoster:
+        return EmbeddedRoster(strategy) if self.epsilon else without_noise(strategy)
+
     def trained(self, strategy: Strategy, kind: type[Sweep] = Sweep) -> Sweep:
         """With the *k* that `bioauth simulate` would choose."""
-        task = EmbeddedRoster(strategy)
+        task = self.task(strategy)
         k = max(int(np.bincount(self.sites).min() * strategy.participation), 1)
         terms = terms_for(self.epsilon, rounds=ROUNDS, min_cohort=k) if self.epsilon else None
         state = task.start({}, classes=len(self.tests))

@@ -15,7 +15,7 @@ class Afl(QFfl):
     name: ClassVar[str] = "afl"
     summary: ClassVar[str] = "Moves weight, round by round, to the devices that fare worst."
 
-    ascent: float = 0.2
+    ascent: float = 0.05
 
     def shares(self, names: list[str], beats: Floats, losses: Floats, notes: Notes) -> Floats:
         before = np.array([notes.get("shares", {}).get(name, 1 / len(names)) for name in names])

@@ -179,6 +179,10 @@ class Strategy:
         """A factor on the step, to make up for class weights below 1."""
         return 1.0
 
+    def seat_pace(self, weights: Floats) -> float:
+        """Likewise, for the seats' weights."""
+        return float(1 / weights.mean())
+
     def review(self, closed: Round) -> Review:
         """After every round, even one in which no site counted."""
         return Review({})

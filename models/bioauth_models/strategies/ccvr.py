@@ -18,7 +18,7 @@ class Ccvr(Imagining):
     summary: ClassVar[str] = "Retrains the roster on a balanced set drawn from summed moments."
 
     steps: int = 60
-    rate: float = 2.0
+    rate: float = 0.2
 
     def calibrated(self, state: Tensors) -> Floats:
         head = state[HEAD]

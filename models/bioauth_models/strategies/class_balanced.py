@@ -42,10 +42,6 @@ class ClassBalanced(Counting):
         weights[worn] = effective_weights(beats[worn], 1 - 0.1 / beats.sum(), reference=0)
         return np.maximum(weights, _LEAST_GROUP_WEIGHT)
 
-    def pace(self, state: Tensors) -> float:
-        """In a roster, a longer step would swell the small classes' rows with noise."""
-        return 1.0 if HEAD in state else super().pace(state)
-
     def offsets(self, state: Tensors) -> Floats:
         """The log-prior that is left once the weights have had their effect."""
         return self.prior_strength * np.log(counts(state) * self.class_weights(state))

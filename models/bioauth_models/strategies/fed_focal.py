@@ -17,7 +17,7 @@ class FedFocal(Strategy):
     summary: ClassVar[str] = "Weighs down the beats that the roster already gets right."
     tasks: ClassVar[tuple[str, ...]] = ("roster",)
 
-    gamma: float = 2.0
+    gamma: float = 0.5
 
     def beat_weights(self, batch: Batch) -> Floats:
         return _factor(batch.losses, self.gamma) / _largest_factor(self.gamma)

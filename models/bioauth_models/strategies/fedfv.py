@@ -25,7 +25,7 @@ class FedFv(Strategy):
     reveals: ClassVar[str] = "sites"
     discloses: ClassVar[str] = "each site's noised gradient and mean loss"
 
-    alpha: float = 0.25
+    alpha: float = 0.1
     """The share of sites, those with the highest loss, whose gradients stay whole."""
 
     def statistics(self, task: str, classes: int, width: int) -> tuple[Statistic, ...]:

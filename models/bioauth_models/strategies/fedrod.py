@@ -17,7 +17,7 @@ class FedRod(Counting):
     summary: ClassVar[str] = "Trains a balanced roster, which a shared device fits to its users."
     tasks: ClassVar[tuple[str, ...]] = ("roster",)
 
-    gamma: float = 1.0
+    gamma: float = 2.0
     steps: int = 20
     rate: float = 1.0
 

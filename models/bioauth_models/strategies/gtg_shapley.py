@@ -30,6 +30,8 @@ class GtgShapley(Imagining):
     discloses: ClassVar[str] = "what ccvr does, and each site's score"
 
     moment_share: float = 0.3
+    shrinkage: float = 1.0
+    """A sphere, or a noisy site would earn credit for the scatter that it added itself."""
     tolerance: float = 1e-4
     """A gain in utility that is too small to share out."""
 

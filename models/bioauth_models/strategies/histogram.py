@@ -6,7 +6,7 @@ from typing import ClassVar
 import numpy as np
 
 from bioauth._arrays import Floats, Tensors
-from bioauth_models.strategies.base import Batch, Statistic, Strategy
+from bioauth_models.strategies.base import HEAD, Batch, Statistic, Strategy
 
 COUNTS = "statistics.class_counts"
 
@@ -25,6 +25,9 @@ class Counting(Strategy):
         return {COUNTS: histogram(batch)}
 
     def pace(self, state: Tensors) -> float:
+        """In a roster, a longer step would swell the small classes' rows with noise."""
+        if HEAD in state:
+            return 1.0
         return float(1 / np.average(self.class_weights(state), weights=counts(state)))
 
 

@@ -17,11 +17,13 @@ class Iwds(Counting):
     name: ClassVar[str] = "iwds"
     family: ClassVar[str] = "balance enhancement"
     summary: ClassVar[str] = "Balances the classes at first, and less with each round."
+    tasks: ClassVar[tuple[str, ...]] = ("roster",)
+    misfit: ClassVar[str] = "its effective numbers are meant for one person's beats"
 
     first_beta: float = 0.9999
     last_beta: float = 0.99
     decay: float = 0.95
-    reference: float = 0.25
+    reference: float = 0.6
 
     def class_weights(self, state: Tensors) -> Floats:
         left = self.decay ** rounds_in(state)

@@ -25,11 +25,15 @@ class QFfl(Strategy):
     reveals: ClassVar[str] = "devices"
     discloses: ClassVar[str] = "each device's count of beats and mean loss, with its own noise"
 
-    q: float = 1.0
+    q: float = 0.3
+    size_power: float = 0.0
+    """At 0 the objective counts each device once, and at 1 each beat."""
     report_share: float = 0.2
-    memory: float = 0.7
-    least_weight: float = 0.05
-    """The step grows as weights shrink, and so would the noise, without end."""
+    memory: float = 0.9
+    """Weights come a round late, so they swing unless the losses are smoothed."""
+    least_weight: float = 0.01
+    reference: float = 0.6
+    """The share of devices that keep a weight of 1, since a lower one costs signal."""
 
     def report(self, classes: int) -> Statistic:
         return Statistic(_REPORT, 2, self.report_share)
@@ -40,6 +44,10 @@ class QFfl(Strategy):
     def select(self, notes: Notes, devices: Sequence[str], least: int) -> Seats | None:
         weights = notes.get("weights")
         return {name: weights.get(name, 1.0) for name in devices} if weights else None
+
+    def seat_pace(self, weights: Floats) -> float:
+        """In part only: the worst device would otherwise take a step meant for all."""
+        return float(weights.mean() ** -0.5)
 
     def review(self, closed: Round) -> Review:
         sums = dict(closed.notes.get("loss_sums", {}))
@@ -52,7 +60,9 @@ class QFfl(Strategy):
         beats, losses = beats_and_losses(np.array([sums[name] for name in names]))
         shares = self.shares(names, beats, losses, closed.notes)
         # An update is a sum over beats, so a share of the objective is spread over them.
-        weights = np.maximum(shares / beats / (shares / beats).max(), self.least_weight)
+        per_beat = shares / beats
+        full = np.quantile(per_beat[per_beat > 0], 1 - self.reference)
+        weights = np.clip(per_beat / full, self.least_weight, 1)
         return Review(
             {
                 "loss_sums": sums,
@@ -63,6 +73,6 @@ class QFfl(Strategy):
 
     def shares(self, names: list[str], beats: Floats, losses: Floats, notes: Notes) -> Floats:
         """Each device's part of the objective's gradient."""
-        pulls = beats * (losses / losses.max()) ** self.q
+        pulls = beats**self.size_power * (losses / losses.max()) ** self.q
         shares: Floats = pulls / pulls.sum()
         return shares

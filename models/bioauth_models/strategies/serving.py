@@ -18,7 +18,7 @@ def seated(
     seats = strategy.select(notes, devices, least)
     if not seats:
         return recipe, {}
-    pace = 1 / float(np.mean(list(seats.values())))
+    pace = strategy.seat_pace(np.array(list(seats.values())))
     segments, offset = [], 0
     for segment in recipe.segments:
         trained = offset < recipe.trained
