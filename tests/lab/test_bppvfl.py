@@ -100,7 +100,7 @@ def test_the_command_draws_the_figures_beside_the_papers(tmp_path, capsys, monke
 
 def test_tuning_names_the_best_knobs_and_refuses_test_people(monkeypatch):
     monkeypatch.setattr(bppvfl_tuning, "embedded_people", lambda setup: people([50] * 3))
-    grid = {"fedavg": {"learning_rate": (0, 10, -10), "steps": (1,)}}
+    grid = [("fedavg", {"learning_rate": (0, 10, -10), "steps": (1,)})]
     monkeypatch.setattr(bppvfl_tuning, "GRIDS", grid)
     assert "learning_rate=10 steps=1" in bppvfl_tuning.run(Setup(None, {}, 0)).summary
 

@@ -13,12 +13,14 @@ from bioauth_lab.experiments.experiment import Findings, Setup
 from bioauth_lab.threads import one_thread
 
 EPSILONS = (0.5, 2.0)
-GRIDS: dict[str, dict[str, tuple[float, ...]]] = {
-    "fedavg": {"learning_rate": (30, 100, 200, 400), "steps": (1, 3)},
-    "nbafl": {"bound": (10, 30, 100), "reach": (0.7, 1, 1.4), "steps": (1, 3)},
-    "local-noise": {"learning_rate": (0.1, 0.25, 0.5, 1, 2)},
-    "bioauth": {"learning_rate": (0.5, 1, 2, 4)},
-}
+GRIDS: list[tuple[str, dict[str, tuple[float, ...]]]] = [
+    ("fedavg", {"learning_rate": (30, 100, 200, 400), "steps": (1, 3)}),
+    ("nbafl", {"bound": (10, 30, 100), "reach": (0.7, 1, 1.4), "steps": (1, 3)}),
+    ("nbafl", {"bound": (10, 30), "reach": (2, 3), "steps": (1,)}),
+    ("nbafl", {"bound": (3, 10), "reach": (6,), "steps": (1,)}),
+    ("local-noise", {"learning_rate": (0.1, 0.25, 0.5, 1, 2)}),
+    ("bioauth", {"learning_rate": (0.5, 1, 2, 4)}),
+]
 
 
 def run(setup: Setup) -> Findings:
@@ -27,7 +29,7 @@ def run(setup: Setup) -> Findings:
     roster, findings = Roster(embedded_people(setup)), Findings()
     trials = [
         (name, dict(zip(grid, values, strict=True)))
-        for name, grid in GRIDS.items()
+        for name, grid in GRIDS
         for values in product(*grid.values())
     ]
     with one_thread():
@@ -36,7 +38,7 @@ def run(setup: Setup) -> Findings:
             findings.add(setting, name, {"accuracy": _accuracy(roster, name, knobs, setup.seed)})
     ranked = sorted(findings.results, key=lambda result: result.value)
     best = {result.method: result for result in ranked}
-    rows = [[name, best[name].setting, f"{best[name].value:.4f}"] for name in GRIDS]
+    rows = [[name, result.setting, f"{result.value:.4f}"] for name, result in best.items()]
     findings.summary = aligned([["Method", "Best knobs", "Mean accuracy"], *rows])
     return findings
 

@@ -87,8 +87,8 @@ def _terms(epsilon: float, min_cohort: int) -> Terms:
 
 
 METHODS = {
-    "fedavg": Method("FedAvg", _fedavg, {"learning_rate": 100, "steps": 1}, is_private=False),
-    "nbafl": Method("NbAFL", _nbafl, {"bound": 30, "reach": 1, "steps": 1}),
-    "local-noise": Method("Ours, all noise local", _local_noise, {"learning_rate": 0.5}),
+    "fedavg": Method("FedAvg", _fedavg, {"learning_rate": 100, "steps": 3}, is_private=False),
+    "nbafl": Method("NbAFL", _nbafl, {"bound": 10, "reach": 3, "steps": 1}),
+    "local-noise": Method("Ours, all noise local", _local_noise, {"learning_rate": 0.25}),
     "bioauth": Method("Ours", _bioauth, {}),
 }
