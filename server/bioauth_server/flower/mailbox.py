@@ -5,6 +5,7 @@ sums. It gets this folder instead, which holds only what would cross the network
 server writes `requests/` alone and the SuperNode `answers/` alone, so they can be two users.
 """
 
+import os
 import time
 from collections.abc import Iterable
 from contextlib import suppress
@@ -21,6 +22,7 @@ MAX_BATCH_REQUESTS = 64
 MAX_BATCH_BYTES = 32 * 2**20
 _MAX_FILE_BYTES = MAX_ATTACHMENT_BYTES + MAX_MESSAGE_BYTES
 _GLANCE_SECONDS = 0.1
+_MAX_TRIPS = 5
 ID_BYTES = 16
 
 RequestId = Annotated[bytes, ID_BYTES]
@@ -62,13 +64,21 @@ class Mailbox:
             path.unlink()
 
     def ask(self, request: Request, body: bytes, seconds: float) -> tuple[Answer, bytes]:
-        """For the edge server: the answer with what is attached to it, or else `TimeoutError`."""
+        """For the edge server: the answer with what is attached to it, or else `TimeoutError`.
+
+        An answer can take several trips, so the `seconds` start again at each. Giving up on a
+        link that is only slow would drop every answer just before it came.
+        """
         asked, answered = self._requests / request.id.hex(), self._answers / request.id.hex()
         write_atomically(asked, attach(request, body))
         try:
-            deadline = time.monotonic() + seconds
+            began = heard = time.monotonic()
+            last_trip = self._answers.stat().st_mtime_ns
             while not answered.is_file():
-                if time.monotonic() > deadline:
+                now, trip = time.monotonic(), self._answers.stat().st_mtime_ns
+                if trip != last_trip:
+                    heard, last_trip = now, trip
+                if now - heard > seconds or now - began > _MAX_TRIPS * seconds:
                     raise TimeoutError
                 time.sleep(_GLANCE_SECONDS)
             return detach(Answer, _read(answered))
@@ -77,6 +87,7 @@ class Mailbox:
 
     def deliver(self, answers: Iterable[bytes]) -> None:
         """For the SuperNode: store the answers that are awaited, and sweep up those now read."""
+        os.utime(self._answers)  # a sign of life
         awaited = {path.name for path in self._requests.iterdir()}
         for path in self._answers.iterdir():
             if path.name not in awaited:

@@ -1,5 +1,6 @@
 """What may cross between a site and the central server, with the test in Flower's place."""
 
+import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -70,6 +71,25 @@ def test_a_site_that_is_cut_off_does_not_take_an_old_page_for_news(tmp_path, cen
     client._timeout = 0.2
     with pytest.raises(Unreachable, match="SuperNode"):
         client.log_page(0)
+
+
+def test_a_slow_link_is_waited_for_while_its_supernode_keeps_coming(tmp_path, monkeypatch):
+    mailbox, clock = Mailbox(tmp_path), SimpleNamespace(now=0)
+
+    def next_trip(_seconds):
+        clock.now += 50
+        os.utime(tmp_path / "answers", (0, clock.now))
+        if clock.now == 200:
+            mailbox.deliver([STORED_ANSWER])
+
+    fake_time = SimpleNamespace(monotonic=lambda: clock.now, sleep=next_trip)
+    monkeypatch.setattr("bioauth_server.flower.mailbox.time", fake_time)
+    mailbox.open()
+    asked, body = detach(Request, STORED_REQUEST)
+    assert mailbox.ask(asked, body, 60)[0].status == 200
+    (tmp_path / "answers" / asked.id.hex()).unlink()
+    with pytest.raises(TimeoutError):
+        mailbox.ask(asked, body, 60)
 
 
 def test_a_refusal_keeps_its_code_and_an_outage_is_no_refusal(tmp_path, central):
