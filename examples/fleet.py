@@ -198,6 +198,8 @@ def promote(judges: list[Recording], rounds: int, tolerance: float) -> Any:
             + ("released" if verdict["promoted"] else "refused")
         )
         if verdict["promoted"]:
+            if after["eer"] > before["eer"] or after["true_accepts"] < before["true_accepts"]:
+                note("  It is worse than before, though by less than the tolerance.")
             break
     return verdict
 
