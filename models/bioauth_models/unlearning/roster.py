@@ -8,6 +8,7 @@ import torch
 from bioauth._arrays import Floats, Ints, Tensors, unit
 from bioauth._errors import InputError
 from bioauth_models.strategies.base import CLASSES, HEAD
+from bioauth_models.strategies.softmax import log_softmax
 from bioauth_models.tasks.base import LocalData
 from bioauth_models.tasks.roster import RosterTask
 from bioauth_models.unlearning.base import Examples
@@ -15,7 +16,8 @@ from bioauth_models.unlearning.recovery import distillation_loss, without_moment
 from bioauth_models.unlearning.stand_ins import synthetic_examples
 
 # As shares of the row's length. Real examples can repair more than stand-ins can.
-_RADIUS, _RADIUS_WITH_EXAMPLES = 0.5, 1.0
+_RADIUS, _RADIUS_WITH_EXAMPLES = 0.65, 1.0
+_LEFT_OUT = 0.5  # more forgets more, and leaves the wearer less likely to be recognised
 _LESSONS = 30
 _RATE_PER_ROW = 1 / 3
 _MOMENTUM = 0.9
@@ -68,22 +70,28 @@ class RosterUnlearner:
         return _Course(state, _RADIUS_WITH_EXAMPLES * move, lessons, exam)
 
     def _synthetic_exam(self, state: Tensors, row: int) -> Labelled:
-        """Synthetic beats that the published model gives to other people, and their own rows."""
+        """The other rows, and synthetic beats that the published model gives to them.
+
+        The less certain half is left out: any change at all would flip some of those.
+        """
         embeddings = np.vstack(
             [self.task.embed(state, synthetic_examples().beats), unit(state[HEAD])]
         )
-        labels = (embeddings @ state[HEAD].T).argmax(axis=1)
-        return embeddings[labels != row], labels[labels != row]
+        odds = log_softmax(embeddings @ state[HEAD].T)
+        labels, certainty = odds.argmax(axis=1), odds.max(axis=1)
+        kept = (labels != row) & (certainty >= np.median(certainty))
+        return embeddings[kept], labels[kept]
 
 
 def _stand_ins(head: Floats, row: int, ascent: Floats) -> Labelled:
-    """Each row stands for its person, the wearer's without its part along the ascent.
+    """Each row stands for its person, the wearer's with less of its part along the ascent.
 
     Synthetic beats won't do: they span the embedding, so a linear student would relearn the
     teacher whole, forgotten beats included.
     """
     embeddings, forgotten = unit(head), unit(ascent)
-    embeddings[row] = unit(embeddings[row] - (embeddings[row] @ forgotten) * forgotten)
+    along = (embeddings[row] @ forgotten) * forgotten
+    embeddings[row] = unit(embeddings[row] - _LEFT_OUT * along)
     return embeddings, np.arange(len(head))
 
 

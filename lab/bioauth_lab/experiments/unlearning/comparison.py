@@ -35,6 +35,11 @@ class Case:
     whole_row: bool = False
 
 
+def chosen_by(seed: int, people: int) -> int:
+    """Who is forgotten. Neighbouring seeds choose different people."""
+    return int(np.random.default_rng(0).permutation(people)[seed % people])
+
+
 def marked(beats: Floats) -> Floats:
     """With a ripple that no pulse has, and standardised again."""
     ripple = np.sin(2 * np.pi * np.arange(beats.shape[-1]) / _MARKER_PERIOD)

@@ -9,7 +9,7 @@ from bioauth._scoring.metrics import ErrorCurve
 from bioauth_lab.experiments.embedded import Embedded
 from bioauth_lab.experiments.experiment import Setup
 from bioauth_lab.experiments.sweep import Sweep, terms_for
-from bioauth_lab.experiments.unlearning.comparison import Case, marked, membership_auc
+from bioauth_lab.experiments.unlearning.comparison import Case, chosen_by, marked, membership_auc
 from bioauth_models.network import PulseNetwork
 from bioauth_models.tasks import LocalData, get_task
 from bioauth_models.unlearning.fleet import FleetUnlearner
@@ -24,7 +24,7 @@ _OUTSIDE_SHARE = 0.3
 
 def fleet_case(setup: Setup, people: list[Embedded], seed: int) -> Case:
     inside, outside = _split(setup, people)
-    chosen = int(np.random.default_rng(seed).integers(len(inside)))
+    chosen = chosen_by(seed, len(inside))
     task, devices = get_task("fleet"), [_local(person) for person in inside]
     own = devices[chosen].beats
     planted = marked(own[: len(own) // 2])

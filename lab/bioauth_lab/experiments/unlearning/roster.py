@@ -7,7 +7,7 @@ import numpy as np
 from bioauth._arrays import Floats, Tensors
 from bioauth_lab.experiments.embedded import Embedded, EmbeddedRoster
 from bioauth_lab.experiments.sweep import Sweep
-from bioauth_lab.experiments.unlearning.comparison import Case, marked, membership_auc
+from bioauth_lab.experiments.unlearning.comparison import Case, chosen_by, marked, membership_auc
 from bioauth_models.strategies import DEFAULT_STRATEGY, get_strategy
 from bioauth_models.strategies.base import HEAD
 from bioauth_models.strategies.softmax import log_softmax
@@ -33,7 +33,7 @@ class _Roster(EmbeddedRoster):
 
 def roster_case(network: Tensors, people: list[Embedded], level: str, seed: int) -> Case:
     """`sample` forgets the marked recording, `client` its device, and `class` its wearer."""
-    row = int(np.random.default_rng(seed).integers(len(people)))
+    row = chosen_by(seed, len(people))
     wearer, others = people[row], people[:row] + people[row + 1 :]
     task = _Roster(
         get_strategy(DEFAULT_STRATEGY),
