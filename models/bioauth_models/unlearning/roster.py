@@ -95,6 +95,12 @@ def _stand_ins(head: Floats, row: int, ascent: Floats) -> Labelled:
     return embeddings, np.arange(len(head))
 
 
+def _no_longer_than(published: Floats, head: Floats) -> Floats:
+    """Hard labels lengthen a young roster's rows, and with them what is left of the forgotten."""
+    most, lengths = (np.linalg.norm(each, axis=1, keepdims=True) for each in (published, head))
+    return np.asarray(unit(head) * np.minimum(lengths, most), dtype=np.float32)
+
+
 @dataclass(frozen=True)
 class _Course:
     published: Tensors
@@ -117,7 +123,7 @@ class _Course:
             (gradient,) = torch.autograd.grad(loss, head)
             velocity = _MOMENTUM * velocity - _RATE_PER_ROW * len(head) * gradient
             head.data += velocity
-        return student | {HEAD: head.detach().numpy()}
+        return student | {HEAD: _no_longer_than(self.published[HEAD], head.detach().numpy())}
 
     def quality(self, state: Tensors) -> float:
         embeddings, labels = self.exam
