@@ -51,9 +51,7 @@ COMMANDS = {
     "restore": Entry(f"{_OPERATOR}.recovery:restore", "rebuild one from a backup", "central"),
     "rotate-key": Entry(f"{_OPERATOR}.recovery:rotate_key", "change the log's key", "aggregator"),
     "fetch-log": Entry(f"{_OPERATOR}.rounds:fetch_log", "copy the log to audit it", "aggregator"),
-    "strategies": Entry(
-        "bioauth_models.strategies.cli:strategies", "list the training methods"
-    ),
+    "strategies": Entry("bioauth_models.strategies.cli:strategies", "list the training methods"),
     "audit": Entry(f"{_SDK}.audit:audit", "recheck a federation's log, with no secret", "audit"),
     "bench": Entry(f"{_LAB}.bench:bench", "measure speed and size beside baselines", "lab"),
     "capacity": Entry(f"{_LAB}.capacity:capacity", "measure an edge server under load", "lab"),

@@ -32,7 +32,8 @@ _generators_lock = threading.Lock()
 
 def commit(values: Ints, blinding: int) -> bytes:
     generators = _first_generators(len(values) + 1)
-    points, rest = generators[1:], values.astype(np.int64)
+    points = generators[1:]
+    rest: Ints = values.astype(np.int64)
     # Adding points is far cheaper than multiplying them, so equal values share one point, and
     # then equal digits share one multiplication.
     if len(np.unique(rest)) < len(rest) // _LEAST_BUCKET:

@@ -151,7 +151,7 @@ class _TracedBlock:
         convolution = _Affine(
             self._patches,
             at_convolved,
-            lambda matrix: {f"{conv}.weight": matrix.unflatten(1, (KERNEL_SIZE, -1)).mT},
+            lambda matrix: {f"{conv}.weight": torch.unflatten(matrix, 1, (KERNEL_SIZE, -1)).mT},
             (f"{conv}.bias",),
         )
         own = {f"{norm}.weight": at_scale.view(shape), f"{norm}.bias": at_shift.view(shape)}

@@ -58,7 +58,7 @@ class PulseNetwork(nn.Module):
         """Embeddings of any number of beats, none included."""
         if len(beats) == 0:
             return np.zeros((0, EMBEDDING_SIZE), dtype=np.float32)
-        batches = torch.tensor(beats, dtype=torch.float32).split(512)
+        batches = torch.split(torch.tensor(beats, dtype=torch.float32), 512)
         return torch.cat([self(batch) for batch in batches]).numpy()
 
 

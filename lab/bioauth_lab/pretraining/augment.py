@@ -22,7 +22,7 @@ _MARGIN = slice(RATE, -RATE // 2)
 
 def sensor(random: Generator, *, undo_high_pass: float) -> Response:
     """A sensor's electronics and its maker's filters."""
-    response = np.ones_like(_JF)
+    response: Response = np.ones_like(_JF)
     if random.random() < undo_high_pass:
         response *= ((_JF + random.uniform(0.8, 2.5)) / (_JF + 0.3)) ** random.uniform(0.6, 1.5)
     elif random.random() < 0.4:

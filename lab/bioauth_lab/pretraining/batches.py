@@ -53,7 +53,7 @@ class Batches:
         random = self._random
         group: list[list[Floats]] = []
         while len(group) < 2:
-            group = _group(self._sources[random.integers(len(self._sources))], random)
+            group = _group(self._sources[int(random.integers(len(self._sources)))], random)
         self._groups.append(np.array(group))
         chosen = random.permutation(len(self._groups))[:_GROUPS_A_BATCH]
         beats = random.permutation(_BEATS_REMEMBERED)[:_BEATS_A_VIEW]

@@ -29,5 +29,6 @@ def matching_loss(embeddings: Tensor, group_sizes: Sequence[int]) -> Tensor:
 
 def _crowding(views: Tensor, group_sizes: Sequence[int]) -> Tensor:
     """High when a sensor's people share a corner of the space, which would raise its scores."""
-    centres = torch.stack([group.mean(dim=(0, 1)) for group in views.split(list(group_sizes))])
+    groups = torch.split(views, list(group_sizes))
+    centres = torch.stack([group.mean(dim=(0, 1)) for group in groups])
     return centres.square().sum(dim=1).square().mean()

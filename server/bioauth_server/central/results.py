@@ -3,7 +3,7 @@
 import json
 from dataclasses import replace
 
-from bioauth._arrays import Tensors
+from bioauth._arrays import Floats, Tensors
 from bioauth._protocol import verification
 from bioauth._protocol.attachments import Attachments, Fetch, decode_state, encode_state, encode_sum
 from bioauth._protocol.records import Opening, Plan, Result, SiteOpening
@@ -54,7 +54,8 @@ def notes_of(result: Result, fetch: Fetch) -> Notes:
 
 
 def _as_round(plan: Plan, state: Tensors, tally: Tally, notes: Notes) -> Round:
-    sites, reports = [], {}
+    sites = []
+    reports: dict[str, Floats] = {}
     for edge, site in tally.sites.items():
         receipts = {each.device.hex(): each for cohort in site.counted for each in cohort.receipts}
         sites.append(Site(edge.hex(), tuple(receipts), plan.quantiser.dequantise(site.total)))

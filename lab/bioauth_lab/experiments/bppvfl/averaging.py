@@ -33,7 +33,8 @@ class LocalTraining(EmbeddedRoster):
             errors, _ = errors_and_losses(data.beats @ head.T, data.labels)
             gradient = errors.T @ data.beats / len(errors)
             head = head - self.learning_rate * gradient - self.proximal * (head - shared)
-        return head.ravel() / max(float(np.linalg.norm(head)) / self.bound, 1.0)
+        sent: Floats = head.ravel() / max(float(np.linalg.norm(head)) / self.bound, 1.0)
+        return sent
 
 
 class FedAvg(Sweep):
