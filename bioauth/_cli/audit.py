@@ -49,9 +49,15 @@ def _run(arguments: Namespace) -> Outcome:
 
 
 def _passed(report: AuditReport, head: Head, *, pinned: bool) -> Outcome:
+    counts = {
+        "record": head.length,
+        "round": report.rounds,
+        "signed update": report.updates,
+        "dropped cohort": report.dropped_cohorts,
+    }
+    checked = ", ".join(f"{n} {noun}{'' if n == 1 else 's'}" for noun, n in counts.items())
     lines = [
-        f"Audit passed: {head.length} records, {report.rounds} rounds, "
-        f"{report.updates} signed updates, {report.dropped_cohorts} dropped cohorts.",
+        f"Audit passed: {checked}.",
         "Every signature holds, every sum opens its devices' commitments, "
         "and every model state follows from its sum.",
         f"Federation:  {head.federation.hex()}",
