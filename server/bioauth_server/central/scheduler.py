@@ -1,6 +1,7 @@
 """When rounds open and close. All that it must remember is in the log, so a restart is safe."""
 
 import threading
+from time import sleep
 
 from bioauth._protocol.chain import Head
 from bioauth._protocol.errors import Refused
@@ -41,6 +42,8 @@ class Scheduler:
             if head.plan:
                 return head.plan
             # A restore resumes from the Unix time, which is unused only if no round runs ahead.
+            if 0 < head.round + 1 - self._clock() <= 1:
+                sleep(1)  # the restore was within this very second
             if head.round + 1 > self._clock():
                 raise Refused("busy", "A round's number can't pass the Unix time. Check the clock.")
             line = self._central.open_round(head.round + 1, self.terms, seconds=self._rules.seconds)

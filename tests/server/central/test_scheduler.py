@@ -145,3 +145,14 @@ def test_no_round_number_runs_ahead_of_the_clock(make):
     with refused("busy"):
         stage.scheduler.open()
     assert stage.after() == resumed + 1
+
+
+def test_a_round_opens_by_hand_in_the_second_of_a_restore(make, monkeypatch):
+    stage = make()
+
+    def sleep(seconds):
+        stage.clock.now += seconds
+
+    monkeypatch.setattr("bioauth_server.central.scheduler.sleep", sleep)
+    resumed = stage.central.resume()
+    assert stage.scheduler.open().round == resumed + 1 <= stage.clock()
