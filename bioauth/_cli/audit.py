@@ -49,13 +49,13 @@ def _run(arguments: Namespace) -> Outcome:
 
 
 def _passed(report: AuditReport, head: Head, *, pinned: bool) -> Outcome:
-    counts = {
+    totals = {
         "record": head.length,
         "round": report.rounds,
         "signed update": report.updates,
         "dropped cohort": report.dropped_cohorts,
     }
-    checked = ", ".join(f"{n} {noun}{'' if n == 1 else 's'}" for noun, n in counts.items())
+    checked = ", ".join(f"{n} {noun}{'' if n == 1 else 's'}" for noun, n in totals.items())
     lines = [
         f"Audit passed: {checked}.",
         "Every signature holds, every sum opens its devices' commitments, "
