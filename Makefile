@@ -4,7 +4,7 @@ DATA ?= ../shared/data
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
-.PHONY: demo fleet test lint install
+.PHONY: demo fleet test test-fast lint install
 
 demo: $(INSTALLED)
 	$(BIN)/bioauth demo --out build/demo
@@ -14,6 +14,9 @@ fleet: $(INSTALLED)
 
 test: $(INSTALLED)
 	$(BIN)/pytest -n 2 --dist loadfile
+
+test-fast: $(INSTALLED)
+	$(BIN)/pytest -n 2 --dist loadfile -m "not slow"
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -3,8 +3,14 @@
 The names in `__all__` are the public API. Everything else is private and may change.
 """
 
-from bioauth._authenticator import Authenticator, Decision, Enrollment
-from bioauth._errors import (
+from bioauth._authentication.authenticator import Authenticator, Decision, Enrollment
+from bioauth._authentication.capture import Capture, Progress
+from bioauth._authentication.monitor import Monitor, MonitorState, Status
+from bioauth._keys.lockout import Lockout
+from bioauth._keys.signing import UnlockedKey, verify_signature
+from bioauth._readers import read_recording
+from bioauth._signal.recording import Recording
+from bioauth.internal.errors import (
     BioAuthError,
     InputError,
     InvalidSignature,
@@ -15,13 +21,9 @@ from bioauth._errors import (
     StoreError,
     UnknownUser,
 )
-from bioauth._keys.lockout import Lockout
-from bioauth._keys.signing import UnlockedKey, verify_signature
-from bioauth._readers import read_recording
-from bioauth._scoring.matcher import Matcher
-from bioauth._signal.recording import Recording
-from bioauth._wearing.capture import Capture, Progress
-from bioauth._wearing.monitor import Monitor, MonitorState, Status
+from bioauth.internal.scoring.matcher import Matcher
+
+__version__ = "0.2.0"
 
 __all__ = [
     "Authenticator",

@@ -27,9 +27,9 @@ import httpx
 import numpy as np
 
 from bioauth import Recording
-from bioauth._cli.main import main as command_line
-from bioauth._progress import note, track
-from bioauth._synthetic import SyntheticPerson
+from bioauth.internal.cli import main as command_line
+from bioauth.internal.progress import note, track
+from bioauth.internal.synthetic import SyntheticPerson
 from bioauth_lab.datasets import load_dataset
 
 USER, AUDIENCE = "me", "shop"

@@ -6,14 +6,14 @@ from typing import Any
 
 from bioauth._cli.command import Outcome, Runner
 from bioauth._cli.recordings import add_recording_options
-from bioauth._errors import InputError, SignalError
-from bioauth._model import Model
-from bioauth._progress import note, track
 from bioauth._readers import read_with_format
 from bioauth._signal.analysis import Analysis, require_usable, survey
 from bioauth._signal.plot import IMAGE_SUFFIXES, plot
 from bioauth._signal.recording import Recording
 from bioauth._signal.rhythm import rhythm
+from bioauth.internal.errors import InputError, SignalError
+from bioauth.internal.model import Model
+from bioauth.internal.progress import note, track
 
 
 def inspect(parser: ArgumentParser) -> Runner:

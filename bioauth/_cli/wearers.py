@@ -8,13 +8,13 @@ from collections.abc import Callable
 from functools import wraps
 from pathlib import Path
 
-from bioauth._authenticator import Authenticator
+from bioauth._authentication.authenticator import Authenticator
 from bioauth._cli.command import Outcome, Runner
 from bioauth._cli.recordings import add_recording_options, read
-from bioauth._errors import InputError, LockedOut, NotRecognized
-from bioauth._files import write_atomically
 from bioauth._keys.primitives import SECRET_BYTES
 from bioauth._keys.store import is_store
+from bioauth.internal.errors import InputError, LockedOut, NotRecognized
+from bioauth.internal.files import write_atomically
 
 RECOVERY_CODE_VARIABLE = "BIOAUTH_RECOVERY_CODE"
 MAX_MESSAGE_BYTES = 64 * 2**20
@@ -22,7 +22,7 @@ _MAX_SECRET_FILE_BYTES = 1024
 
 
 def enroll(parser: ArgumentParser) -> Runner:
-    _add_wearer_options(parser)
+    add_wearer_options(parser)
     parser.add_argument(
         "files", nargs="+", type=Path, metavar="FILE", help="a recording of each sitting"
     )
@@ -30,7 +30,7 @@ def enroll(parser: ArgumentParser) -> Runner:
 
     def run(arguments: Namespace) -> Outcome:
         sittings = [read(path, arguments) for path in arguments.files]
-        enrollment = _open(arguments, create=True).enroll(arguments.user, sittings)
+        enrollment = open_authenticator(arguments, create=True).enroll(arguments.user, sittings)
         public_key, code = enrollment.public_key.hex(), enrollment.recovery_code
         return Outcome(
             f"Enrolled {arguments.user}.\nPublic key: {public_key}\n{_code_notice(code)}",
@@ -41,12 +41,14 @@ def enroll(parser: ArgumentParser) -> Runner:
 
 
 def verify(parser: ArgumentParser) -> Runner:
-    _add_wearer_options(parser)
+    add_wearer_options(parser)
     parser.add_argument("file", type=Path, metavar="FILE", help="about 10 s of pulse")
     add_recording_options(parser)
 
     def run(arguments: Namespace) -> Outcome:
-        decision = _open(arguments).verify(arguments.user, read(arguments.file, arguments))
+        decision = open_authenticator(arguments).verify(
+            arguments.user, read(arguments.file, arguments)
+        )
         text = {
             "match": f"Accepted: this is {arguments.user}.",
             "mismatch": f"Rejected: this isn't {arguments.user}'s pulse.",
@@ -61,7 +63,7 @@ def verify(parser: ArgumentParser) -> Runner:
 
 
 def sign(parser: ArgumentParser) -> Runner:
-    _add_wearer_options(parser)
+    add_wearer_options(parser)
     parser.add_argument(
         "file", nargs="?", type=Path, metavar="FILE", help="the pulse; omit for the recovery code"
     )
@@ -69,10 +71,10 @@ def sign(parser: ArgumentParser) -> Runner:
     message.add_argument("--message", metavar="TEXT", help="sign this text")
     message.add_argument("--message-file", type=Path, metavar="PATH", help="sign this file")
     parser.add_argument("--out", type=Path, metavar="PATH", help="also write the signature, as DER")
-    _add_recovery_option(parser)
+    add_recovery_option(parser)
     add_recording_options(parser)
 
-    @_answering_no
+    @answering_no
     def run(arguments: Namespace) -> Outcome:
         if arguments.message_file:
             message = _read_limited(arguments.message_file, MAX_MESSAGE_BYTES)
@@ -80,7 +82,7 @@ def sign(parser: ArgumentParser) -> Runner:
             message = os.fsencode(arguments.message)
         if arguments.file and arguments.recovery_code_file:
             raise InputError("Pass either a recording or --recovery-code-file, not both.")
-        auth = _open(arguments)
+        auth = open_authenticator(arguments)
         if arguments.file:
             key = auth.unlock(arguments.user, read(arguments.file, arguments))
         else:
@@ -96,15 +98,17 @@ def sign(parser: ArgumentParser) -> Runner:
 
 
 def refresh(parser: ArgumentParser) -> Runner:
-    _add_wearer_options(parser)
+    add_wearer_options(parser)
     parser.add_argument("file", type=Path, metavar="FILE", help="about a minute of today's pulse")
-    _add_recovery_option(parser)
+    add_recovery_option(parser)
     add_recording_options(parser)
 
-    @_answering_no
+    @answering_no
     def run(arguments: Namespace) -> Outcome:
         recording = read(arguments.file, arguments)
-        _open(arguments).refresh(arguments.user, recording, recovery_code=_code(arguments))
+        open_authenticator(arguments).refresh(
+            arguments.user, recording, recovery_code=read_recovery_code(arguments)
+        )
         text = f"Added a template for {arguments.user}. The key is the same."
         return Outcome(text, {"user": arguments.user, "accepted": True})
 
@@ -112,12 +116,12 @@ def refresh(parser: ArgumentParser) -> Runner:
 
 
 def new_code(parser: ArgumentParser) -> Runner:
-    _add_wearer_options(parser)
-    _add_recovery_option(parser)
+    add_wearer_options(parser)
+    add_recovery_option(parser)
 
-    @_answering_no
+    @answering_no
     def run(arguments: Namespace) -> Outcome:
-        auth = _open(arguments)
+        auth = open_authenticator(arguments)
         code = auth.rotate_recovery_code(arguments.user, recovery_code=_required_code(arguments))
         data = {"user": arguments.user, "accepted": True, "recovery_code": code}
         return Outcome(_code_notice(code), data)
@@ -129,7 +133,7 @@ def users(parser: ArgumentParser) -> Runner:
     _add_store_options(parser)
 
     def run(arguments: Namespace) -> Outcome:
-        auth = _open(arguments)
+        auth = open_authenticator(arguments)
         public_keys = {user: auth.public_key(user).hex() for user in auth.users()}
         return Outcome(
             "\n".join(public_keys), {"users": list(public_keys), "public_keys": public_keys}
@@ -139,16 +143,16 @@ def users(parser: ArgumentParser) -> Runner:
 
 
 def remove(parser: ArgumentParser) -> Runner:
-    _add_wearer_options(parser)
+    add_wearer_options(parser)
 
     def run(arguments: Namespace) -> Outcome:
-        _open(arguments).remove(arguments.user)
+        open_authenticator(arguments).remove(arguments.user)
         return Outcome(f"Removed {arguments.user}.", {"user": arguments.user, "removed": True})
 
     return run
 
 
-def _add_wearer_options(parser: ArgumentParser) -> None:
+def add_wearer_options(parser: ArgumentParser) -> None:
     parser.add_argument("user", metavar="USER", help="the wearer's name")
     _add_store_options(parser)
 
@@ -166,7 +170,7 @@ def _add_store_options(parser: ArgumentParser) -> None:
     )
 
 
-def _add_recovery_option(parser: ArgumentParser) -> None:
+def add_recovery_option(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--recovery-code-file",
         type=Path,
@@ -175,7 +179,7 @@ def _add_recovery_option(parser: ArgumentParser) -> None:
     )
 
 
-def _open(arguments: Namespace, *, create: bool = False) -> Authenticator:
+def open_authenticator(arguments: Namespace, *, create: bool = False) -> Authenticator:
     if not create and not is_store(arguments.store):
         raise InputError(
             f"{arguments.store} isn't a store. Check --store, or run 'bioauth enroll' first.",
@@ -195,7 +199,7 @@ def _device_secret(path: Path) -> bytes:
         raise InputError(f"{path} must hold {SECRET_BYTES} bytes, raw or in hex.") from None
 
 
-def _code(arguments: Namespace) -> str | None:
+def read_recovery_code(arguments: Namespace) -> str | None:
     path = arguments.recovery_code_file
     if path is None:
         return os.environ.get(RECOVERY_CODE_VARIABLE) or None
@@ -205,7 +209,7 @@ def _code(arguments: Namespace) -> str | None:
 
 
 def _required_code(arguments: Namespace) -> str:
-    code = _code(arguments)
+    code = read_recovery_code(arguments)
     if code is None:
         raise InputError(
             "This needs the recovery code. "
@@ -230,7 +234,7 @@ def _verdict(arguments: Namespace, accepted: bool, reason: str, wait: float) -> 
     return {"user": arguments.user, "accepted": accepted, "reason": reason, "retry_after": wait}
 
 
-def _answering_no(run: Callable[[Namespace], Outcome]) -> Runner:
+def answering_no(run: Callable[[Namespace], Outcome]) -> Runner:
     """Not being recognised is an answer, with exit 1, rather than bad input."""
 
     @wraps(run)

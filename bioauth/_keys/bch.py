@@ -4,7 +4,7 @@ from functools import cache
 
 import numpy as np
 
-from bioauth._arrays import Bools, Ints
+from bioauth.internal.arrays import Bools, Ints
 
 LENGTH = 511
 RADIUS = 111

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from bioauth._arrays import Bools, Floats
 from bioauth._keys import bch
 from bioauth._keys.biohash import allowed_errors, biometric_hash
 from bioauth._keys.primitives import SALT_BYTES, derive, seal, unseal
+from bioauth.internal.arrays import Bools, Floats
 
 _P256_ORDER = 0xFFFFFFFF00000000FFFFFFFFFFFFFFFFBCE6FAADA7179E84F3B9CAC2FC632551
 

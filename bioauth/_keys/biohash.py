@@ -6,9 +6,9 @@ from functools import lru_cache
 import numpy as np
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
-from bioauth._arrays import Bools, Floats
 from bioauth._keys import bch
 from bioauth._keys.primitives import derive
+from bioauth.internal.arrays import Bools, Floats
 
 
 def biometric_hash(embedding: Floats, secret: bytes, salt: bytes) -> Bools:

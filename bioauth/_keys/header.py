@@ -5,9 +5,9 @@ import hmac
 import os
 from pathlib import Path
 
-from bioauth._errors import StoreError
-from bioauth._files import write_atomically
 from bioauth._keys.primitives import SALT_BYTES, SECRET_BYTES, derive
+from bioauth.internal.errors import StoreError
+from bioauth.internal.files import write_atomically
 
 FORMAT = 1
 PREFIX = b"bioauth" + bytes([FORMAT])

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from bioauth._errors import InputError
+from bioauth.internal.errors import InputError
 
 
 @dataclass(frozen=True, kw_only=True)

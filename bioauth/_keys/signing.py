@@ -11,7 +11,7 @@ from cryptography.hazmat.primitives.serialization import (
     load_der_public_key,
 )
 
-from bioauth._errors import InputError, InvalidSignature, NotRecognized
+from bioauth.internal.errors import InputError, InvalidSignature, NotRecognized
 
 
 class UnlockedKey:

@@ -12,14 +12,14 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from bioauth._errors import InputError, StoreError, UnknownUser
-from bioauth._files import sync_directory, write_atomically
 from bioauth._keys.header import PREFIX, create_header, damaged, read_salt, secret_from_file
 from bioauth._keys.layout import training_folder
 from bioauth._keys.primitives import SECRET_BYTES, derive, seal, unseal
 from bioauth._keys.signing import require_bytes
 from bioauth._keys.wearer import Wearer, canonical_name
-from bioauth._model import Model
+from bioauth.internal.errors import InputError, StoreError, UnknownUser
+from bioauth.internal.files import sync_directory, write_atomically
+from bioauth.internal.model import Model
 
 _HEADER_FILE = "store.bin"
 _WEARERS_FOLDER = "wearers"

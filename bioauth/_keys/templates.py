@@ -3,8 +3,8 @@
 import math
 from dataclasses import replace
 
-from bioauth._keys.wearer import Candidate, Template, Wearer
-from bioauth._model import Model
+from bioauth._keys.wearer import CandidateTemplate, Template, Wearer
+from bioauth.internal.model import Model
 
 MAX_TEMPLATES = 5
 CONFIRMATIONS = 3
@@ -43,7 +43,7 @@ def is_bound_under(wearer: Wearer, model: Model) -> bool:
     return any(template.embedding_id == model.embedding_id for template in wearer.templates)
 
 
-def with_witness(wearer: Wearer, candidate: Candidate, witness: str) -> Wearer:
+def with_witness(wearer: Wearer, candidate: CandidateTemplate, witness: str) -> Wearer:
     """Count one more strict match for the candidate, and admit it once it has enough."""
     if witness in candidate.witnesses:
         return wearer

@@ -5,9 +5,9 @@ import unicodedata
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from bioauth._errors import InputError
 from bioauth._keys.binding import HelperData
 from bioauth._keys.lockout import Instant
+from bioauth.internal.errors import InputError
 
 MAX_NAME_LENGTH = 200
 
@@ -24,7 +24,7 @@ class Template:
 
 
 @dataclass(frozen=True)
-class Candidate:
+class CandidateTemplate:
     """A template on probation. It unlocks nothing until more strict matches agree with it."""
 
     template: Template
@@ -39,7 +39,7 @@ class Wearer:
     recovery: bytes
     channel: str | None
     templates: tuple[Template, ...]
-    candidate: Candidate | None = None
+    candidate: CandidateTemplate | None = None
     new_model_matches: int = 0
     """Matches in a row that needed no earlier model."""
     failures: int = 0
@@ -64,7 +64,7 @@ class Wearer:
             channel=fields["channel"],
             templates=tuple(map(_template, fields["templates"])),
             candidate=candidate
-            and Candidate(_template(candidate["template"]), tuple(candidate["witnesses"])),
+            and CandidateTemplate(_template(candidate["template"]), tuple(candidate["witnesses"])),
             new_model_matches=fields["new_model_matches"],
             failures=fields["failures"],
             last_failure=last_failure and Instant(**last_failure),

@@ -4,12 +4,12 @@ import os
 import stat
 from pathlib import Path
 
-from bioauth._errors import InputError, SignalError
 from bioauth._readers.binary import read_edf, read_npy, read_wfdb
 from bioauth._readers.source import Source, unknown_format
 from bioauth._readers.text import read_text
 from bioauth._signal.limits import as_rate, check_rates_agree
 from bioauth._signal.recording import Recording
+from bioauth.internal.errors import InputError, SignalError
 
 MAX_FILE_BYTES = 2 * 2**30
 

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
-from bioauth._errors import BioAuthError, InputError, MissingExtra
 from bioauth._readers.source import Source
 from bioauth._readers.timing import timed_source
 from bioauth._signal.channels import require_channel
 from bioauth._signal.columns import as_columns
 from bioauth._signal.limits import check_size
 from bioauth._signal.names import Role, role_of
+from bioauth.internal.errors import BioAuthError, InputError, MissingExtra
 
 
 def read_npy(path: Path, rate: float | None, channel: str | None) -> Source:

@@ -6,7 +6,7 @@ from datetime import date
 
 import numpy as np
 
-from bioauth._arrays import Floats
+from bioauth.internal.arrays import Floats
 
 _DAY = 86_400
 _MOMENT = re.compile(

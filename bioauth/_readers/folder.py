@@ -4,10 +4,10 @@ import os
 import re
 from pathlib import Path
 
-from bioauth._errors import BioAuthError, InputError
-from bioauth._progress import note, track
 from bioauth._readers import read_recording
 from bioauth._signal.recording import Recording
+from bioauth.internal.errors import BioAuthError, InputError
+from bioauth.internal.progress import note, track
 
 _LAYOUT = "Give each person a subfolder, with one file for each recording."
 _CLUTTER = re.compile(r"[.~].*|__MACOSX|thumbs\.db|desktop\.ini|(readme|licen[cs]e)\b.*", re.I)

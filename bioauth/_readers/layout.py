@@ -5,7 +5,6 @@ import re
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from bioauth._errors import InputError
 from bioauth._readers.dates import is_moment
 from bioauth._readers.numbers import bare_number, is_missing, to_floats
 from bioauth._readers.source import unknown_format
@@ -13,6 +12,7 @@ from bioauth._readers.splitting import Splitter, choose_splitter, is_value, usua
 from bioauth._signal.channels import FLAG_ROLES
 from bioauth._signal.columns import unnamed_channel
 from bioauth._signal.names import Role, role_of
+from bioauth.internal.errors import InputError
 
 COMMENT_MARKS = ("#", "//", "%")
 _MAX_COLUMNS = 256
@@ -36,7 +36,7 @@ class Kind(Enum):
 
 
 @dataclass(frozen=True)
-class Layout:
+class TableLayout:
     format: str
     splitter: Splitter
     preamble: list[str]
@@ -53,7 +53,7 @@ def is_content(line: str) -> bool:
     return bool(text) and (not text.startswith(COMMENT_MARKS) or text.startswith("#N/A"))
 
 
-def find_layout(lines: list[str]) -> Layout:
+def find_layout(lines: list[str]) -> TableLayout:
     content = [line for line in lines if is_content(line)]
     splitter = choose_splitter(content)
     rows = [splitter.split(line) for line in content[:: max(1, len(content) // 300)]]
@@ -86,7 +86,9 @@ def find_layout(lines: list[str]) -> Layout:
     if names and len(names) > width and not any(map(str.strip, names[width:])):
         names = names[:width]
     unique = _unique(names or [], kinds)
-    return Layout(format, splitter, preamble, unique, bool(names), _by_name(unique, kinds), rate)
+    return TableLayout(
+        format, splitter, preamble, unique, bool(names), _by_name(unique, kinds), rate
+    )
 
 
 def _by_name(names: list[str], kinds: list[Kind]) -> list[Kind]:

@@ -7,8 +7,8 @@ from contextlib import suppress
 
 import numpy as np
 
-from bioauth._arrays import Floats
 from bioauth._signal.columns import as_floats
+from bioauth.internal.arrays import Floats
 
 _GROUPING = " '\u2019"
 _NUMBER = re.compile(

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from bioauth._arrays import Floats
-from bioauth._errors import InputError
+from bioauth.internal.arrays import Floats
+from bioauth.internal.errors import InputError
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bioauth._arrays import Floats
 from bioauth._readers.dates import is_moment
 from bioauth._readers.numbers import bare_number, is_missing, to_floats
 from bioauth._signal.channels import is_counter
 from bioauth._signal.names import Role, role_of
+from bioauth.internal.arrays import Floats
 
 _MOST = 0.6
 _STAMPED = re.compile(r"\s*+(?:\[([^\]]{1,40})\]:?|([\d:.,/T -]{1,40}?)\s?(?:-+>|=?>|:\s))\s*(.*)")

@@ -7,13 +7,13 @@ from itertools import repeat
 
 import numpy as np
 
-from bioauth._arrays import Bools, Floats
-from bioauth._errors import InputError
 from bioauth._readers.dates import DateColumn
-from bioauth._readers.layout import COMMENT_MARKS, Kind, Layout, is_content
+from bioauth._readers.layout import COMMENT_MARKS, Kind, TableLayout, is_content
 from bioauth._readers.numbers import NumberColumn, is_missing
 from bioauth._signal.limits import check_size
 from bioauth._signal.names import Role, find_name, role_of
+from bioauth.internal.arrays import Bools, Floats
+from bioauth.internal.errors import InputError
 
 _YES = {"true", "yes", "y", "on", "1"}
 _NO = {"false", "no", "n", "off", "0"}
@@ -48,7 +48,7 @@ def _reader_for(name: str, kind: Kind) -> NumberColumn | DateColumn | _FlagColum
 
 
 class Table:
-    def __init__(self, layout: Layout, channel: str | None) -> None:
+    def __init__(self, layout: TableLayout, channel: str | None) -> None:
         self._layout = layout
         self._channel = channel
         picked = find_name(channel, layout.names) if isinstance(channel, str) else None

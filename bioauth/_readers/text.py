@@ -8,10 +8,8 @@ from typing import TextIO
 
 import numpy as np
 
-from bioauth._arrays import Floats
-from bioauth._errors import InputError
 from bioauth._readers.dates import is_moment
-from bioauth._readers.layout import Layout, find_layout, is_content
+from bioauth._readers.layout import TableLayout, find_layout, is_content
 from bioauth._readers.numbers import bare_number, is_missing, to_floats
 from bioauth._readers.source import Source, unknown_format
 from bioauth._readers.table import Table
@@ -19,6 +17,8 @@ from bioauth._readers.timing import timed_source
 from bioauth._signal.columns import unnamed_channel
 from bioauth._signal.limits import MAX_RATE
 from bioauth._signal.names import Role, role_of
+from bioauth.internal.arrays import Floats
+from bioauth.internal.errors import InputError
 
 _PIECE_CHARACTERS = 2**20
 _LONGEST_LINE = 2**26
@@ -97,7 +97,7 @@ def _pieces(file: TextIO) -> Iterator[list[str]]:
 
 
 def _without_cut_line(
-    layout: Layout, first: list[str], second: list[str], rest: Iterator[list[str]]
+    layout: TableLayout, first: list[str], second: list[str], rest: Iterator[list[str]]
 ) -> Iterator[list[str]]:
     """Drop a last line that stops short, as when a logger loses power: 21 may have been 2161."""
     lines = first + second
@@ -141,7 +141,7 @@ def _after_file(columns: dict[str, Floats], path: Path) -> dict[str, Floats]:
     return columns
 
 
-def _empatica(layout: Layout, columns: dict[str, Floats]) -> Source | None:
+def _empatica(layout: TableLayout, columns: dict[str, Floats]) -> Source | None:
     """An E4 file has no header: the start, then the rate, then the samples."""
     values = next(iter(columns.values()))
     above = [line.split(",")[0] for line in layout.preamble if is_content(line)]

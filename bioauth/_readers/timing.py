@@ -4,8 +4,6 @@ import re
 
 import numpy as np
 
-from bioauth._arrays import Floats
-from bioauth._errors import InputError
 from bioauth._readers.source import Source
 from bioauth._signal.channels import (
     has_heart_rate_values,
@@ -15,6 +13,8 @@ from bioauth._signal.channels import (
 )
 from bioauth._signal.limits import MAX_RATE, MIN_RATE
 from bioauth._signal.names import Role, find_name, role_of, words
+from bioauth.internal.arrays import Floats
+from bioauth.internal.errors import InputError
 
 _UNITS = {
     r"ns|nsecs?|nanos?|nanoseconds?": 1e-9,

@@ -6,13 +6,13 @@ from functools import cached_property
 
 import numpy as np
 
-from bioauth._arrays import Floats, unit
-from bioauth._errors import InputError
-from bioauth._model import Model
 from bioauth._signal.names import find_name, role_of
 from bioauth._signal.recording import Recording
 from bioauth._signal.refusals import diagnose, passed_by_chance, too_short
 from bioauth._signal.windows import Verdict, Window, cut, judge
+from bioauth.internal.arrays import Floats, unit
+from bioauth.internal.errors import InputError
+from bioauth.internal.model import Model
 
 MIN_SECONDS = 7.0
 # A measured rate is a little off, and a recording of the asked length shouldn't fail for that.

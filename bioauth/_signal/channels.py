@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from bioauth._arrays import Bools, Floats
-from bioauth._errors import InputError, SignalError
 from bioauth._signal.names import Role, colour_rank, find_name, role_of, words
+from bioauth.internal.arrays import Bools, Floats
+from bioauth.internal.errors import InputError, SignalError
 
 FLAG_ROLES = (Role.STATUS, Role.VALID, Role.FAULT)
 _ENOUGH_TO_JUDGE = 200_000

@@ -10,8 +10,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from bioauth._arrays import Floats, Ints
-from bioauth._errors import InputError
+from bioauth.internal.arrays import Floats, Ints
+from bioauth.internal.errors import InputError
 
 _SEGMENT_GAP_SECONDS = 1.0
 _RESET_SECONDS = 2.0
@@ -20,7 +20,7 @@ _NEIGHBOURS = 3
 
 
 @dataclass(frozen=True)
-class Segment:
+class SampleRun:
     """Evenly spaced samples of shape (channels, samples), with NaN where one is missing."""
 
     start: float
@@ -132,10 +132,10 @@ def _one_stamp_a_packet(times: Floats, waits: Floats) -> Clock | None:
     return Clock(period, anchors, gaps)
 
 
-def evenly_spaced(times: Floats, values: Floats, clock: Clock) -> list[Segment]:
+def evenly_spaced(times: Floats, values: Floats, clock: Clock) -> list[SampleRun]:
     """Lay the samples on a grid. They are interpolated only if the sampling was uneven."""
     if np.abs(times - clock.period * np.arange(len(times))).max() < 0.1 * clock.period:
-        return [Segment(0.0, values)]
+        return [SampleRun(0.0, values)]
     steady = _steady_times(times, clock)
     uneven = _roughness(times, values[0]) < 0.8 * _roughness(steady, values[0])
     best = times if uneven else steady
@@ -152,7 +152,7 @@ def evenly_spaced(times: Floats, values: Floats, clock: Clock) -> list[Segment]:
         else:
             grid = np.full((len(part), slots[-1] + 1), np.nan)
             grid[:, slots] = part
-        segments.append(Segment(float(best[first] - best[0]), grid))
+        segments.append(SampleRun(float(best[first] - best[0]), grid))
     return segments
 
 

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from bioauth._arrays import Floats
-from bioauth._errors import InputError
 from bioauth._signal.limits import check_size
 from bioauth._signal.names import Role, role_of
+from bioauth.internal.arrays import Floats
+from bioauth.internal.errors import InputError
 
 _MAX_CHANNELS = 256
 # No sensor reads this high: such values mark missing data, and their squares would overflow.

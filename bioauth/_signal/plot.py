@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bioauth._arrays import Bools, Floats
-from bioauth._errors import MissingExtra
-from bioauth._files import write_atomically
 from bioauth._signal.analysis import Analysis
 from bioauth._signal.recording import Recording
 from bioauth._signal.windows import Verdict, Window
+from bioauth.internal.arrays import Bools, Floats
+from bioauth.internal.errors import MissingExtra
+from bioauth.internal.files import write_atomically
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

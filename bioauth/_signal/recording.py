@@ -7,8 +7,6 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bioauth._arrays import Floats
-from bioauth._errors import InputError, SignalError
 from bioauth._signal import clock
 from bioauth._signal.channels import (
     flagged_rows,
@@ -17,7 +15,7 @@ from bioauth._signal.channels import (
     pulse_channels,
     require_channel,
 )
-from bioauth._signal.clock import Segment
+from bioauth._signal.clock import SampleRun
 from bioauth._signal.columns import as_columns, as_seconds
 from bioauth._signal.limits import (
     HOW_TO_GIVE_RATE,
@@ -27,6 +25,8 @@ from bioauth._signal.limits import (
     check_size,
 )
 from bioauth._signal.repair import Stretch, repair
+from bioauth.internal.arrays import Floats
+from bioauth.internal.errors import InputError, SignalError
 
 __all__ = ["Recording", "Stretch"]
 
@@ -61,7 +61,7 @@ class Recording:
             self._rate, self._segments = self._timed(values, timestamps, stated)
         elif stated is not None:
             self._check_rate(stated, values)
-            self._rate, self._segments = stated, [Segment(0.0, values)]
+            self._rate, self._segments = stated, [SampleRun(0.0, values)]
         else:
             raise InputError(
                 f"The sample rate is needed, and there are no timestamps. {HOW_TO_GIVE_RATE}",
@@ -101,7 +101,7 @@ class Recording:
             )
             if (values := segment.values[:, first:last]).size:
                 begins = max(0.0, segment.start + first / self._rate - start)
-                part._segments.append(Segment(begins, values))
+                part._segments.append(SampleRun(begins, values))
         return part
 
     def stretches(self, channel: str | None = None) -> list[Stretch]:
@@ -130,13 +130,13 @@ class Recording:
 
     def _timed(
         self, values: Floats, timestamps: ArrayLike, stated: float | None
-    ) -> tuple[float, list[Segment]]:
+    ) -> tuple[float, list[SampleRun]]:
         times, ordered = clock.in_order(as_seconds(timestamps, values.shape[1]), values)
         found = clock.read_clock(times)
         if found is None:
             if stated is not None:
                 self._check_rate(stated, values)
-                return stated, [Segment(0.0, values)]
+                return stated, [SampleRun(0.0, values)]
             if values.shape[1] < 2:
                 raise SignalError(
                     "The recording is too short: it has under two samples. Record 10 s or more.",

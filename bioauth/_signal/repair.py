@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from bioauth._arrays import Bools, Floats, Ints
+from bioauth.internal.arrays import Bools, Floats, Ints
 
 MAX_BRIDGE_SECONDS = 0.25
 _STUCK_SECONDS = 2.0

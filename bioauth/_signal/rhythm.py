@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bioauth._arrays import Floats
+from bioauth.internal.arrays import Floats
 
 _HERTZ = np.arange(0.3, 6.0, 0.02)
 _PULSE_BAND = (_HERTZ >= 0.65) & (_HERTZ <= 3.0)

@@ -6,9 +6,9 @@ from enum import StrEnum
 
 import numpy as np
 
-from bioauth._arrays import Floats
-from bioauth._model import GraphOutput, Model
 from bioauth._signal.repair import Stretch
+from bioauth.internal.arrays import Floats
+from bioauth.internal.model import GraphOutput, Model
 
 WINDOW_SECONDS = 10.0
 _SHORTEST_SECONDS = 3.0

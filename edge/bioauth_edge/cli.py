@@ -7,22 +7,26 @@ from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
 
-from bioauth._cli.command import Outcome, Runner
-from bioauth._cli.recordings import add_recording_options, read
-from bioauth._cli.wearers import (
-    _add_recovery_option,
-    _add_wearer_options,
-    _answering_no,
-    _code,
-    _open,
+from bioauth import Recording
+from bioauth.internal.cli import (
+    Outcome,
+    Runner,
+    add_recording_options,
+    add_recovery_option,
+    add_wearer_options,
+    answering_no,
+    open_authenticator,
+    read,
+    read_recovery_code,
 )
-from bioauth._errors import InputError
-from bioauth._http.invite_token import MAX_TOKEN_LENGTH
-from bioauth._progress import note
-from bioauth._protocol.records import PRIVACY_UNITS
-from bioauth._protocol.step import REVEALS
-from bioauth._signal.recording import Recording
+from bioauth.internal.errors import InputError
+from bioauth.internal.files import write_atomically
+from bioauth.internal.progress import note
 from bioauth_edge.member import Member, TrainingReport
+from bioauth_protocol.erasure_record import read_erasure, summary
+from bioauth_protocol.http.invite_token import MAX_TOKEN_LENGTH
+from bioauth_protocol.model_step import REVEALS
+from bioauth_protocol.records import PRIVACY_UNITS
 
 _POLICY_OPTIONS = ("epsilon", "local_epsilon", "min_cohort", "privacy_unit", "reveals")
 
@@ -47,7 +51,7 @@ def join(parser: ArgumentParser) -> Runner:
         "--reveals", choices=REVEALS, help="the finest figures to be published (default: sites)"
     )
 
-    @_answering_no
+    @answering_no
     def run(arguments: Namespace) -> Outcome:
         invite = arguments.invite
         if invite == "-":
@@ -72,7 +76,7 @@ def train(parser: ArgumentParser) -> Runner:
         help="wait this long for a round to open, and for its result (default: 0)",
     )
 
-    @_answering_no
+    @answering_no
     def run(arguments: Namespace) -> Outcome:
         member, (probe, code) = _member(arguments), _factors(arguments)
         note("Catching up with the log, then training if a round is open.")
@@ -82,7 +86,7 @@ def train(parser: ArgumentParser) -> Runner:
 
 
 def sync(parser: ArgumentParser) -> Runner:
-    _add_wearer_options(parser)
+    add_wearer_options(parser)
 
     def run(arguments: Namespace) -> Outcome:
         member = _member(arguments)
@@ -102,7 +106,7 @@ def login(parser: ArgumentParser) -> Runner:
         help="also send a noised embedding, and spend this much of the budget",
     )
 
-    @_answering_no
+    @answering_no
     def run(arguments: Namespace) -> Outcome:
         member, (probe, code) = _member(arguments), _factors(arguments)
         proof = member.login(
@@ -118,14 +122,14 @@ def login(parser: ArgumentParser) -> Runner:
 
 
 def add_data(parser: ArgumentParser) -> Runner:
-    _add_wearer_options(parser)
+    add_wearer_options(parser)
     parser.add_argument("file", type=Path, metavar="FILE", help="a few minutes of the wearer")
     parser.add_argument(
         "--days", type=float, default=30, metavar="N", help="keep it this long (default: 30)"
     )
     add_recording_options(parser)
 
-    @_answering_no
+    @answering_no
     def run(arguments: Namespace) -> Outcome:
         name = _member(arguments).add_recording(
             read(arguments.file, arguments), days=arguments.days
@@ -136,7 +140,7 @@ def add_data(parser: ArgumentParser) -> Runner:
 
 
 def list_data(parser: ArgumentParser) -> Runner:
-    _add_wearer_options(parser)
+    add_wearer_options(parser)
 
     def run(arguments: Namespace) -> Outcome:
         recordings = _member(arguments).recordings()
@@ -153,7 +157,7 @@ def list_data(parser: ArgumentParser) -> Runner:
 
 
 def drop_data(parser: ArgumentParser) -> Runner:
-    _add_wearer_options(parser)
+    add_wearer_options(parser)
     chosen = parser.add_mutually_exclusive_group(required=True)
     chosen.add_argument("--id", nargs="+", dest="ids", metavar="ID", help="these recordings")
     chosen.add_argument("--all", action="store_true", help="every recording")
@@ -166,22 +170,47 @@ def drop_data(parser: ArgumentParser) -> Runner:
 
 
 def _add_unlock_options(parser: ArgumentParser) -> None:
-    _add_wearer_options(parser)
+    add_wearer_options(parser)
     parser.add_argument(
         "file", nargs="?", type=Path, metavar="FILE", help="a fresh pulse, to unlock the key"
     )
-    _add_recovery_option(parser)
+    add_recovery_option(parser)
     add_recording_options(parser)
 
 
 def _factors(arguments: Namespace) -> tuple[Recording | None, str | None]:
     if arguments.file and arguments.recovery_code_file:
         raise InputError("Pass either a recording or --recovery-code-file, not both.")
-    return (read(arguments.file, arguments), None) if arguments.file else (None, _code(arguments))
+    return (
+        (read(arguments.file, arguments), None)
+        if arguments.file
+        else (None, read_recovery_code(arguments))
+    )
+
+
+@answering_no
+def forget(arguments: Namespace) -> Outcome:
+    """The device's half of `bioauth forget`."""
+    probe, code = _factors(arguments)
+    report = _member(arguments).forget(
+        arguments.level,
+        probe,
+        recovery_code=code,
+        recordings=arguments.ids,
+        noised=not arguments.unnoised,
+        wait=arguments.wait,
+    )
+    if report.record is None:
+        return Outcome(report.message, {"status": report.status, "message": report.message}, False)
+    if arguments.out:
+        write_atomically(arguments.out, report.record.read_bytes())
+    path = arguments.out or report.record
+    data = {"status": report.status, "file": str(path), **summary(read_erasure(path))}
+    return Outcome(f"{report.message}\nKeep the signed record: {path}", data)
 
 
 def _member(arguments: Namespace) -> Member:
-    return Member(_open(arguments), arguments.user)
+    return Member(open_authenticator(arguments), arguments.user)
 
 
 def _outcome(member: Member, report: TrainingReport, headline: str | None = None) -> Outcome:

@@ -1,4 +1,4 @@
-"""A device in a federation: it follows the log, and seals one update a round. Bytes in and out."""
+"""A device in a federation: it follows the log, and encrypts one update a round. Bytes in, out."""
 
 import time
 from collections.abc import Callable, Iterable, Mapping
@@ -7,25 +7,25 @@ from pathlib import Path
 
 import numpy as np
 
-from bioauth._arrays import Floats, Tensors
-from bioauth._errors import InputError
-from bioauth._protocol.attachments import Fetch, decode_state, encode_state, fetch_checked
-from bioauth._protocol.chain import Head, advance, unseen
-from bioauth._protocol.errors import Refused
-from bioauth._protocol.forgetting import row_of
-from bioauth._protocol.messages import Acknowledgement, Invite, JoinRequest, Receipt, join_mac
-from bioauth._protocol.records import Erasure, Genesis, Plan, Record, Result
-from bioauth._protocol.reports import noised_report, split_update
-from bioauth._protocol.signing import Signer, check_signature, sign
-from bioauth._protocol.verification import check_result
-from bioauth._protocol.wire import attach, decode, detach, digest, encode, is_text
-from bioauth._sealing import ckks
-from bioauth._sealing.randomness import poisson_sample
-from bioauth_edge.journal import Asked, Journal, Memory, Outbox
+from bioauth.internal.arrays import Floats, Tensors
+from bioauth.internal.errors import InputError
+from bioauth_edge.device_state import Asked, Journal, Memory, Outbox
+from bioauth_edge.erasure_request import Ascent, Wish, paid_ascent, signed_request
 from bioauth_edge.ledger import Ledger, Spent, spent
 from bioauth_edge.policy import Policy
-from bioauth_edge.requests import Ascent, Wish, paid_ascent, signed_request
 from bioauth_models.tasks.base import LocalData, Task
+from bioauth_protocol.attachments import Fetch, decode_state, encode_state, fetch_checked
+from bioauth_protocol.chain import Head, advance, unseen
+from bioauth_protocol.crypto import ckks
+from bioauth_protocol.crypto.randomness import poisson_sample
+from bioauth_protocol.erasure_request import row_of
+from bioauth_protocol.errors import Refused
+from bioauth_protocol.messages import Acknowledgement, Invite, JoinRequest, Receipt, join_mac
+from bioauth_protocol.records import Erasure, Genesis, Plan, Record, Result
+from bioauth_protocol.reports import noised_report, split_update
+from bioauth_protocol.signing import Signer, check_signature, sign
+from bioauth_protocol.verification import check_result
+from bioauth_protocol.wire import attach, decode, detach, digest, encode, is_text
 
 
 class Device:
@@ -155,7 +155,7 @@ class Device:
             return self._affordable(memory, recordings)
 
     def pending(self) -> bytes | None:
-        """The update already sealed for the open round, to send again with no unlock."""
+        """The update already encrypted for the open round, to send again with no unlock."""
         with self._journal.locked() as memory:
             return self._journal.files.get(memory.outbox.update) if memory.outbox else None
 
@@ -168,10 +168,10 @@ class Device:
         edge: bytes,
         fetch: Fetch,
     ) -> bytes:
-        """The sealed update for the open round, for the edge server whose id is `edge`.
+        """The encrypted update for the open round, for the edge server whose id is `edge`.
 
         `recordings` maps each recording's id, which must stay the same for life, to its beats.
-        A round is charged and sealed once: later calls return the same bytes.
+        A round is charged and encrypted once: later calls return the same bytes.
         """
         with self._journal.locked() as memory:
             if memory.outbox:
@@ -187,16 +187,16 @@ class Device:
             data = LocalData(
                 beats, np.full(len(beats), row_of(memory.label, head.removed)), anchor, weight
             )
-            sealed, report = self._seal(self._state(head), plan, data, encryption_key)
+            encrypted, report = self._encrypt(self._state(head), plan, data, encryption_key)
             receipt = Receipt(
                 plan=plan.id,
                 edge=edge,
                 device=digest(key.public_key),
-                commitment=sealed.commitment,
-                ciphertext=digest(sealed.ciphertext),
+                commitment=encrypted.commitment,
+                ciphertext=digest(encrypted.ciphertext),
                 report=report,
             )
-            update = attach(sign(receipt, key), sealed.ciphertext)
+            update = attach(sign(receipt, key), encrypted.ciphertext)
             outbox = Outbox(plan.id, self._journal.files.put(update))
             ledger = memory.ledger.charged(plan.terms, names)
             self._journal.save(replace(memory, ledger=ledger, outbox=outbox))
@@ -251,13 +251,15 @@ class Device:
             plan.weight_of(memory.id)
         return self._policy.affordable(plan.terms, memory.ledger, names)
 
-    def _seal(
+    def _encrypt(
         self, state: Tensors, plan: Plan, data: LocalData, key: bytes
-    ) -> tuple[ckks.Sealed, bytes]:
+    ) -> tuple[ckks.EncryptedUpdate, bytes]:
         values = self._task.contribute(state, plan.recipe, data)
         update, report = split_update(values, plan.recipe, plan.terms.max_norm)
-        sealed = ckks.seal(plan.quantiser.privatise(update, plan.terms.max_norm), key)
-        return sealed, noised_report(plan.terms, report)
+        encrypted = ckks.commit_and_encrypt(
+            plan.quantiser.privatise(update, plan.terms.max_norm), key
+        )
+        return encrypted, noised_report(plan.terms, report)
 
 
 def join_request(invite: Invite, key: Signer) -> bytes:

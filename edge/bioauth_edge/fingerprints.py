@@ -11,11 +11,11 @@ from pathlib import Path
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from bioauth._arrays import Floats
-from bioauth._errors import InputError, StoreError
-from bioauth._files import write_atomically
-from bioauth._keys.primitives import derive
-from bioauth._signal.recording import Recording
+from bioauth import Recording
+from bioauth.internal.arrays import Floats
+from bioauth.internal.errors import InputError, StoreError
+from bioauth.internal.files import write_atomically
+from bioauth.internal.keys import derive
 
 _PREFIX = b"bioauth marks 1\n"
 _MARK_BYTES = 8

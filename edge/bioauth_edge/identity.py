@@ -2,26 +2,30 @@
 
 from dataclasses import asdict, replace
 
-from bioauth._files import write_atomically
-from bioauth._http.identity import noised
-from bioauth._model import Model
-from bioauth._protocol.errors import Refused
-from bioauth._protocol.records import Terms
-from bioauth._signal.recording import Recording
-from bioauth._wearing.gate import Gate
-from bioauth._wearing.probe import analyse_probe
-from bioauth_edge.home import Home, Membership
-from bioauth_edge.journal import Journal
+from bioauth import Recording
+from bioauth.internal.authentication import PulseVerifier, analyse_probe
+from bioauth.internal.files import write_atomically
+from bioauth.internal.model import Model
+from bioauth_edge.device_state import Journal
 from bioauth_edge.ledger import with_round
+from bioauth_edge.membership import Home, Membership
 from bioauth_edge.policy import Policy
 from bioauth_models.accounting import noise_for
+from bioauth_protocol.errors import Refused
+from bioauth_protocol.http.identity import noised
+from bioauth_protocol.records import Terms
 
 ACCOUNT = "identity"
 """An embedding describes the wearer, so all share one account, whichever probe they came from."""
 
 
 def paid_embedding(
-    home: Home, membership: Membership, gate: Gate, user: str, probe: Recording, epsilon: float
+    home: Home,
+    membership: Membership,
+    gate: PulseVerifier,
+    user: str,
+    probe: Recording,
+    epsilon: float,
 ) -> list[int]:
     policy = Policy(**asdict(membership.limits))
     noise = noise_for(epsilon, policy.delta, rounds=1)

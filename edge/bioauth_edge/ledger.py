@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from bioauth._protocol.records import Terms
 from bioauth_models.accounting import epsilon_spent
+from bioauth_protocol.records import Terms
 
 
 @dataclass(frozen=True)

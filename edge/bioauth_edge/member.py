@@ -9,25 +9,23 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from bioauth._authenticator import Authenticator
-from bioauth._errors import InputError, UnknownUser
-from bioauth._http.client import Client
-from bioauth._http.invite_token import InviteToken
-from bioauth._http.login import login_message
-from bioauth._keys.signing import UnlockedKey
-from bioauth._protocol.errors import Refused
-from bioauth._protocol.forgetting import LEVELS
-from bioauth._protocol.wire import digest
-from bioauth._signal.recording import Recording
-from bioauth_edge import forgetting
+from bioauth import Authenticator, Recording, UnlockedKey
+from bioauth.internal.errors import InputError, UnknownUser
+from bioauth_edge import erasure
+from bioauth_edge.erasure import ErasureReport
 from bioauth_edge.fingerprints import SeenSignals
-from bioauth_edge.forgetting import ErasureReport
-from bioauth_edge.harvest import harvest
-from bioauth_edge.home import Home, Membership
-from bioauth_edge.vault import Entry, Vault
+from bioauth_edge.genuine_beats import harvest
+from bioauth_edge.membership import Home, Membership
+from bioauth_edge.training_data import StoredBeats, TrainingData
+from bioauth_protocol.erasure_request import LEVELS
+from bioauth_protocol.errors import Refused
+from bioauth_protocol.http.client import Client
+from bioauth_protocol.http.invite_token import InviteToken
+from bioauth_protocol.http.login import login_message
+from bioauth_protocol.wire import digest
 
 if TYPE_CHECKING:
-    from bioauth_edge.link import Link
+    from bioauth_edge.edge_client import Link
 
 MAX_DAYS = 365
 _DAY = 24 * 3600
@@ -70,8 +68,8 @@ class Member:
     def __init__(self, authenticator: Authenticator, user: str) -> None:
         if not isinstance(authenticator, Authenticator):
             raise InputError("Pass the Authenticator in which the wearer is enrolled.")
-        self._auth, self._user, self._gate = authenticator, user, authenticator._gate
-        store = self._gate.store
+        self._auth, self._user, self._verifier = authenticator, user, authenticator._verifier
+        store = self._verifier.store
         self._home = Home(store._folder, store.secret, user)
         # Being forgotten erases the enrolment first, and the record has yet to be collected.
         if not (self._home.membership() or self._home.records()):
@@ -104,10 +102,10 @@ class Member:
 
         Calling it again with the same invite is harmless, and changes the policy.
         """
-        from bioauth_edge import link
+        from bioauth_edge import edge_client
 
         token = InviteToken.from_text(invite)
-        limits = link.chosen_limits(
+        limits = edge_client.chosen_limits(
             sensitivity,
             epsilon=epsilon,
             local_epsilon=local_epsilon,
@@ -116,24 +114,24 @@ class Member:
             reveals=reveals,
         )
         with Client(token.url) as client, self._unlock(probe, recovery_code) as key:
-            link.join(self._home, client, token, limits, key)
+            edge_client.join(self._home, client, token, limits, key)
         return self.sync()
 
     def add_recording(self, recording: Recording, *, days: float = 30) -> str:
         """Keep the wearer's beats from `recording` for training, and return their id."""
         if not (isinstance(days, int | float) and 0 < days <= MAX_DAYS):
             raise InputError(f"Training data is kept for more than 0 and at most {MAX_DAYS} days.")
-        found = harvest(self._gate, self._user, recording)
-        home, secret = self._home, self._gate.store.secret
-        with self._vault() as vault:
+        found = harvest(self._verifier, self._user, recording)
+        home, secret = self._home, self._verifier.store.secret
+        with self._training_data() as training_data:
             seen = SeenSignals(home.shared / "seen", secret, bytes.fromhex(home.folder.name))
             name, now = seen.identify(recording, found.channel), time.time()
-            vault.put(Entry(name, found.anchor, found.beats, now, now + days * _DAY))
+            training_data.put(StoredBeats(name, found.anchor, found.beats, now, now + days * _DAY))
         return name
 
     def recordings(self) -> list[TrainingRecording]:
         """The training data, oldest first, with what each recording has spent."""
-        from bioauth_edge.journal import Journal
+        from bioauth_edge.device_state import Journal
         from bioauth_edge.ledger import spent
         from bioauth_edge.policy import Policy
 
@@ -148,9 +146,11 @@ class Member:
 
     def remove_recordings(self, ids: list[str] | None = None) -> list[str]:
         """Erase these recordings, or all, and return their ids. What they spent stays spent."""
-        with self._vault() as vault:
-            names = vault.ids() if ids is None else [ids] if isinstance(ids, str) else list(ids)
-            vault.remove(names)
+        with self._training_data() as training_data:
+            names = (
+                training_data.ids() if ids is None else [ids] if isinstance(ids, str) else list(ids)
+            )
+            training_data.remove(names)
         return names
 
     def sync(self) -> TrainingReport:
@@ -221,13 +221,13 @@ class Member:
             raise InputError("Forget 'recordings', with their ids, or a 'device' or a 'person'.")
         home = self._home
         if home.membership() is None and home.records() and not self._is_enrolled():
-            return forgetting.report(home)
+            return erasure.report(home)
         with self._link(home.membership()) as link:
             if not link.device.is_leaving:
                 unlock = partial(self._unlock, probe, recovery_code)
-                forgetting.ask(link, self._entries(), unlock, level=level, ids=ids, noised=noised)
-            forgetting.erase_locally(link, home, self._auth, self._user)
-            return forgetting.see_through(link, home, _polls(deadline))
+                erasure.ask(link, self._entries(), unlock, level=level, ids=ids, noised=noised)
+            erasure.erase_locally(link, home, self._auth, self._user)
+            return erasure.wait_for_record(link, home, _polls(deadline))
 
     def login(
         self,
@@ -252,7 +252,7 @@ class Member:
                 from bioauth_edge.identity import paid_embedding
 
                 embedding = paid_embedding(
-                    self._home, membership, self._gate, self._user, probe, identity_epsilon
+                    self._home, membership, self._verifier, self._user, probe, identity_epsilon
                 )
             signature = key.sign(login_message(audience, challenge, embedding))
         proof: dict[str, object] = {"device": self.id, "signature": signature.hex()}
@@ -283,20 +283,20 @@ class Member:
     @contextmanager
     def _link(self, membership: Membership | None = None) -> Iterator["Link"]:
         membership = membership or self._membership()
-        from bioauth_edge.link import Link
+        from bioauth_edge.edge_client import Link
 
         with Client(membership.url) as client:
             yield Link(self._home, membership, client)
 
     @contextmanager
-    def _vault(self) -> Iterator[Vault]:
+    def _training_data(self) -> Iterator[TrainingData]:
         public_key = self._auth.public_key(self._user)
         with self._home.locked():
-            yield Vault(self._home.training, self._gate.store.secret, public_key)
+            yield TrainingData(self._home.training, self._verifier.store.secret, public_key)
 
-    def _entries(self) -> list[Entry]:
-        with self._vault() as vault:
-            return vault.entries(time.time())
+    def _entries(self) -> list[StoredBeats]:
+        with self._training_data() as training_data:
+            return training_data.entries(time.time())
 
 
 def _deadline(wait: float) -> float:

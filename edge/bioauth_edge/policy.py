@@ -3,12 +3,12 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from bioauth._errors import InputError
-from bioauth._protocol.errors import Refused
-from bioauth._protocol.records import MAX_MIN_COHORT, PRIVACY_UNITS, Terms
-from bioauth._protocol.step import REVEALS, Recipe
+from bioauth.internal.errors import InputError
 from bioauth_edge.ledger import Charge, Ledger, spent, with_round
 from bioauth_models.accounting import MIN_EPSILON, check_budget
+from bioauth_protocol.errors import Refused
+from bioauth_protocol.model_step import REVEALS, Recipe
+from bioauth_protocol.records import MAX_MIN_COHORT, PRIVACY_UNITS, Terms
 
 
 @dataclass(frozen=True, kw_only=True)

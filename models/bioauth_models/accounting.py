@@ -8,7 +8,7 @@ from functools import lru_cache
 from opacus.accountants import RDPAccountant
 from opacus.accountants.utils import get_noise_multiplier
 
-from bioauth._errors import InputError
+from bioauth.internal.errors import InputError
 
 MIN_EPSILON, MAX_EPSILON = 0.01, 1000.0
 # Opacus's own orders stop at 63, which overstates an ε below about 0.3.

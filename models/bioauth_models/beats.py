@@ -4,8 +4,8 @@ from functools import cache
 
 import onnxruntime
 
-from bioauth._arrays import Floats
-from bioauth._model import graph_inputs, open_session
+from bioauth.internal.arrays import Floats
+from bioauth.internal.model import graph_inputs, open_session
 from bioauth_models.graph.builder import Graph
 from bioauth_models.graph.front_end import add_front_end
 

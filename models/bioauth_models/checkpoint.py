@@ -11,10 +11,10 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from bioauth._arrays import Tensors
-from bioauth._errors import ModelError
-from bioauth._files import write_atomically
-from bioauth._model import MAX_MODEL_BYTES, METADATA_KEY, SHIPPED_MODEL
+from bioauth.internal.arrays import Tensors
+from bioauth.internal.errors import ModelError
+from bioauth.internal.files import write_atomically
+from bioauth.internal.model import MAX_MODEL_BYTES, METADATA_KEY, SHIPPED_MODEL
 from bioauth_models.network import PulseNetwork
 
 CHECKPOINT_FORMAT = 1

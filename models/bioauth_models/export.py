@@ -6,8 +6,8 @@ from pathlib import Path
 
 import onnx
 
-from bioauth._files import write_atomically
-from bioauth._model import METADATA_KEY, MODEL_FORMAT
+from bioauth.internal.files import write_atomically
+from bioauth.internal.model import METADATA_KEY, MODEL_FORMAT
 from bioauth_models.checkpoint import CHECKPOINT_NAME, Checkpoint
 from bioauth_models.graph.builder import FLOAT, Graph
 from bioauth_models.graph.front_end import MIN_QUALITY, add_front_end

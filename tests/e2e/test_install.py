@@ -12,7 +12,9 @@ ROOT = Path(__file__).resolve().parents[2]
 PIP = [sys.executable, "-m", "pip", "--quiet"]
 OFFLINE = ["--no-deps", "--no-index", "--no-build-isolation"]
 EXTRAS = ["torch", "opacus", "onnx", "tenseal", "coincurve", "matplotlib", "httpx", "sqlalchemy"]
-PACKAGES = {"bioauth", "bioauth_models", "bioauth_edge", "bioauth_server", "bioauth_lab"}
+PACKAGES = {"bioauth"} | {
+    f"bioauth_{name}" for name in ("protocol", "models", "edge", "server", "lab")
+}
 
 
 @pytest.fixture(scope="module", params=["wheel", "git"])

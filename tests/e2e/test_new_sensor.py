@@ -3,7 +3,7 @@
 import numpy as np
 
 from bioauth import Authenticator, Matcher, Recording
-from bioauth._model import Model
+from bioauth.internal.model import Model
 from tests.lab.measuring import RATE, pulse, run, write_recording
 
 

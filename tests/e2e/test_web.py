@@ -13,10 +13,10 @@ from cryptography.hazmat.primitives.asymmetric.utils import encode_dss_signature
 
 from bioauth import Matcher, Recording, verify_signature
 from bioauth._cli.main import main
-from bioauth._errors import InvalidSignature
 from bioauth._keys import bch
 from bioauth._keys.binding import HelperData, recover
-from bioauth._synthetic import SyntheticPerson
+from bioauth.internal.errors import InvalidSignature
+from bioauth.internal.synthetic import SyntheticPerson
 from tests.e2e.chromium import Chromium
 from tests.lab.loopback import serving
 

@@ -11,21 +11,21 @@ import httpx
 import numpy as np
 import uvicorn
 
-from bioauth._http.client import Client
-from bioauth._http.invite_token import InviteToken
-from bioauth._protocol.messages import Invite, Receipt
-from bioauth._protocol.signing import ServerKey, sign
-from bioauth._protocol.wire import attach, decode, digest
-from bioauth._sealing import ckks
 from bioauth_edge.device import join_request
-from bioauth_server.aggregator.app import edge_app
-from bioauth_server.aggregator.config import EdgeConfig
-from bioauth_server.aggregator.relay import Relay
-from bioauth_server.aggregator.server import EdgeServer
+from bioauth_protocol.crypto import ckks
+from bioauth_protocol.http.client import Client
+from bioauth_protocol.http.invite_token import InviteToken
+from bioauth_protocol.messages import Invite, Receipt
+from bioauth_protocol.signing import ServerKey, sign
+from bioauth_protocol.wire import attach, decode, digest
 from bioauth_server.central.config import Config, Privacy, Rounds
 from bioauth_server.central.founding import found
 from bioauth_server.central.scheduler import Scheduler
 from bioauth_server.central.service import central_app
+from bioauth_server.edge.app import edge_app
+from bioauth_server.edge.config import EdgeConfig
+from bioauth_server.edge.relay import Relay
+from bioauth_server.edge.server import EdgeServer
 from bioauth_server.web.metrics import Metrics
 from bioauth_server.web.serving import Worker
 
@@ -74,7 +74,9 @@ class Site(ExitStack):
     def open_edge(self, **changes):
         """Another worker, or the same after a restart."""
         config = replace(self.config, **changes)
-        edge = EdgeServer(self.folder / "edge", config, clock=lambda: time.time() + self.skew)
+        edge = EdgeServer.from_config(
+            self.folder / "edge", config, clock=lambda: time.time() + self.skew
+        )
         return self.enter_context(closing(edge))
 
     def new_relay(self, refusals=dict):
@@ -105,15 +107,17 @@ class Site(ExitStack):
 
     def update(self, key):
         """An update of zeros."""
-        sealed = _zeros(self.plan.recipe.length, self.central.attachment(self.plan.encryption_key))
+        encrypted = _zeros(
+            self.plan.recipe.length, self.central.attachment(self.plan.encryption_key)
+        )
         receipt = Receipt(
             plan=self.plan.id,
             edge=self.edge.id,
             device=digest(key.public_key),
-            commitment=sealed.commitment,
-            ciphertext=digest(sealed.ciphertext),
+            commitment=encrypted.commitment,
+            ciphertext=digest(encrypted.ciphertext),
         )
-        return attach(sign(receipt, key), sealed.ciphertext)
+        return attach(sign(receipt, key), encrypted.ciphertext)
 
     def upload(self, key):
         return self.client.send("POST", "/v1/updates", self.update(key))
@@ -124,4 +128,4 @@ class Site(ExitStack):
 
 @cache
 def _zeros(length, encryption_key):
-    return ckks.seal(np.zeros(length, np.int64), encryption_key)
+    return ckks.commit_and_encrypt(np.zeros(length, np.int64), encryption_key)

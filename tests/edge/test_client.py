@@ -9,12 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bioauth import InputError
-from bioauth._http import client as module
-from bioauth._http.address import checked_url
-from bioauth._http.client import Client
-from bioauth._http.invite_token import PREFIX, InviteToken
-from bioauth._protocol.messages import Invite
-from bioauth._protocol.wire import encode
+from bioauth_protocol.http import client as module
+from bioauth_protocol.http.address import checked_url
+from bioauth_protocol.http.client import Client
+from bioauth_protocol.http.invite_token import PREFIX, InviteToken
+from bioauth_protocol.messages import Invite
+from bioauth_protocol.wire import encode
 from tests.edge.sites import serving
 from tests.federation.refusal import refused
 

@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bioauth._protocol.messages import Acknowledgement
-from bioauth._protocol.records import decode_record
-from bioauth._protocol.signing import ServerKey, check_signature
-from bioauth._protocol.wire import decode, digest
+from bioauth_protocol.messages import Acknowledgement
+from bioauth_protocol.records import decode_record
+from bioauth_protocol.signing import ServerKey, check_signature
+from bioauth_protocol.wire import decode, digest
 from tests.edge.sites import PATIENCE, Site
 from tests.federation.refusal import refused
 
@@ -25,7 +25,7 @@ def open_site(tmp_path_factory):
 
 
 def test_the_edge_server_never_imports_torch():
-    code = "import sys, bioauth_server.aggregator.service; sys.exit('torch' in sys.modules)"
+    code = "import sys, bioauth_server.edge.service; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], timeout=PATIENCE).returncode == 0
 
 

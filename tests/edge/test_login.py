@@ -5,14 +5,14 @@ import pytest
 import sqlalchemy as sql
 
 from bioauth import BioAuthError
-from bioauth._http import login as wording
-from bioauth._http.login import login_message
-from bioauth._protocol import signing
-from bioauth._protocol.signing import ServerKey
-from bioauth._protocol.wire import digest
-from bioauth_server.aggregator import login
-from bioauth_server.aggregator.config import EdgeConfig, LoginConfig
-from bioauth_server.aggregator.server import EdgeServer
+from bioauth_protocol import signing
+from bioauth_protocol.http import login as wording
+from bioauth_protocol.http.login import login_message
+from bioauth_protocol.signing import ServerKey
+from bioauth_protocol.wire import digest
+from bioauth_server.edge import login
+from bioauth_server.edge.config import EdgeConfig, LoginConfig
+from bioauth_server.edge.server import EdgeServer
 from tests.federation.postgres import postgres
 from tests.federation.refusal import refused
 
@@ -70,7 +70,7 @@ def test_logins_on_postgresql(site, tmp_path):
     key = site.joined_key()
     with postgres() as new_url:
         config = EdgeConfig(federation=site.config.federation, database_url=new_url())
-        edge = EdgeServer(tmp_path / "other", replace(config, login=CHECKING))
+        edge = EdgeServer.from_config(tmp_path / "other", replace(config, login=CHECKING))
         edge.follow(site.central.records())
         edge.logins.note_log_checked(grew=True)
         for expected in ("enrolled", "matched"):

@@ -6,14 +6,14 @@ import pytest
 
 from bioauth import Authenticator, Recording
 from bioauth._cli.main import main
-from bioauth._http.client import Client, Unreachable
-from bioauth._model import Model
-from bioauth._protocol.attachments import encode_state
-from bioauth._protocol.records import Rollback
-from bioauth._protocol.wire import digest
-from bioauth._synthetic import SyntheticPerson
+from bioauth.internal.model import Model
+from bioauth.internal.synthetic import SyntheticPerson
 from bioauth_edge import Member
-from bioauth_server.aggregator.config import LoginConfig
+from bioauth_protocol.attachments import encode_state
+from bioauth_protocol.http.client import Client, Unreachable
+from bioauth_protocol.records import Rollback
+from bioauth_protocol.wire import digest
+from bioauth_server.edge.config import LoginConfig
 from tests.federation.refusal import refused
 from tests.sdk import toy
 

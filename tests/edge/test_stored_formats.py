@@ -7,14 +7,14 @@ import numpy as np
 import pytest
 
 from bioauth import Recording
-from bioauth._http.invite_token import InviteToken
-from bioauth._http.report import EdgeReport
-from bioauth._protocol.signing import check_signature
-from bioauth._protocol.wire import decode
 from bioauth_edge.fingerprints import SeenSignals
-from bioauth_edge.home import Home
-from bioauth_edge.vault import Vault
-from bioauth_server.aggregator.config import EdgeConfig
+from bioauth_edge.membership import Home
+from bioauth_edge.training_data import TrainingData
+from bioauth_protocol.http.invite_token import InviteToken
+from bioauth_protocol.http.report import EdgeReport
+from bioauth_protocol.signing import check_signature
+from bioauth_protocol.wire import decode
+from bioauth_server.edge.config import EdgeConfig
 from bioauth_server.web.config import load_config
 
 SECRET = bytes(range(32))
@@ -33,7 +33,9 @@ def stored(tmp_path):
 def test_a_members_files(stored, tmp_path):
     home = Home(tmp_path, SECRET, "ada")
     assert (home.membership().url, home.membership().limits.epsilon) == ("https://edge.example", 2)
-    (entry,) = Vault(home.folder / "training", SECRET, bytes.fromhex(stored["key"])).entries(1.5)
+    (entry,) = TrainingData(home.folder / "training", SECRET, bytes.fromhex(stored["key"])).entries(
+        1.5
+    )
     assert (entry.id, entry.beats.tolist(), entry.expires) == (stored["id"], [[[3, 4]]], 2)
     trimmed = Recording(SIGNAL[100:], 32)
     seen = SeenSignals(home.shared / "seen", SECRET, bytes.fromhex(home.folder.name))

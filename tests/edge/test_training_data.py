@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bioauth import Recording
-from bioauth._synthetic import SyntheticPerson
-from bioauth_edge import Member, vault
+from bioauth.internal.synthetic import SyntheticPerson
+from bioauth_edge import Member, training_data
 from bioauth_edge.fingerprints import SeenSignals
 from bioauth_lab.datasets import load_dataset
 from tests.federation.refusal import refused
@@ -56,7 +56,7 @@ def test_beats_are_sealed_under_the_device_secret_and_their_id(member, device):
     assert b"anchor" not in path.read_bytes()
     assert path.stat().st_mode & 0o077 == 0
     with refused("damaged_store"):
-        vault.Vault(path.parents[1], bytes(32), device.public_key).entries(0)
+        training_data.Vault(path.parents[1], bytes(32), device.public_key).entries(0)
     path.rename(path.with_name("0" * 16))
     with refused("damaged_store"):
         member.recordings()
@@ -67,7 +67,7 @@ def test_beats_are_sealed_under_the_device_secret_and_their_id(member, device):
 
 
 def test_data_expires_and_the_oldest_makes_room(member, device, monkeypatch):
-    monkeypatch.setattr(vault, "MAX_BEATS", 16)
+    monkeypatch.setattr(training_data, "MAX_BEATS", 16)
     names = [member.add_recording(pulse(WEARER, 60, take=n), days=4 - n) for n in (1, 2, 3)]
     assert [each.id for each in member.recordings()] == names[1:]
     later = time.time() + 1.5 * 24 * 3600

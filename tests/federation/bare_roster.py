@@ -1,4 +1,4 @@
-from bioauth._arrays import unit
+from bioauth.internal.arrays import unit
 from bioauth_models.tasks.roster import RosterTask
 
 

@@ -4,15 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from bioauth._protocol.messages import Cohort, Receipt
-from bioauth._protocol.records import Terms, decode_record
-from bioauth._protocol.signing import ServerKey, sign
-from bioauth._protocol.wire import attach, detach, digest, encode
-from bioauth._sealing import ciphertext, ckks
 from bioauth_edge.device import Device
 from bioauth_edge.policy import Policy
-from bioauth_server.aggregator.aggregator import Aggregator
-from bioauth_server.central.coordinator import Coordinator
+from bioauth_protocol.crypto import ciphertext, ckks
+from bioauth_protocol.messages import Cohort, Receipt
+from bioauth_protocol.records import Terms, decode_record
+from bioauth_protocol.signing import ServerKey, sign
+from bioauth_protocol.wire import attach, detach, digest, encode
+from bioauth_server.central.server import CentralServer
+from bioauth_server.edge.server import EdgeServer
 from tests.federation.linear import LinearTask
 
 TERMS = Terms(noise=5.0, min_cohort=3, sampling_rate=1.0, privacy_unit="beat", max_norm=50.0)
@@ -65,7 +65,7 @@ class Fleet:
             self.add_wearer(policy, label=number if task else 0)
 
     def open_central(self, first_state=None):
-        return Coordinator(
+        return CentralServer(
             self.folder / "central",
             self.task,
             first_state=first_state,
@@ -75,7 +75,7 @@ class Fleet:
 
     def open_edge(self, number):
         folder, federation = self.folder / f"edge{number}", self.central.federation
-        return Aggregator(folder, federation, database_url=self.urls[number], clock=self.clock)
+        return EdgeServer(folder, federation, database_url=self.urls[number], clock=self.clock)
 
     def restart(self):
         self.close()
@@ -124,13 +124,15 @@ class Fleet:
     def crafted(self, signer, values=None, *, edge=0, payload=None, **changes):
         """An update as a faulty device would make it, with no noise."""
         values = np.ones(self.task.length, dtype=int) if values is None else values
-        sealed = ckks.seal(values, self.central.attachment(self.plan.encryption_key))
-        payload = sealed.ciphertext if payload is None else payload
+        encrypted = ckks.commit_and_encrypt(
+            values, self.central.attachment(self.plan.encryption_key)
+        )
+        payload = encrypted.ciphertext if payload is None else payload
         receipt = Receipt(
             plan=self.plan.id,
             edge=self.edges[edge].id,
             device=digest(signer.public_key),
-            commitment=sealed.commitment,
+            commitment=encrypted.commitment,
             ciphertext=digest(payload),
         )
         return attach(sign(replace(receipt, **changes), signer), payload)

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from bioauth._arrays import unit
-from bioauth._protocol.step import Recipe, Segment
+from bioauth.internal.arrays import unit
 from bioauth_models.strategies import Strategy
+from bioauth_protocol.model_step import Recipe, Segment
 
 
 class LinearTask:

@@ -11,11 +11,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bioauth._cli.main import main
-from bioauth._protocol.attachments import Attachments, encode_state
-from bioauth._protocol.audit import audit_folder
-from bioauth._protocol.messages import Cohort
-from bioauth._protocol.signing import _ORDER, ServerKey
-from bioauth._protocol.wire import detach, encode
+from bioauth_protocol.attachments import Attachments, encode_state
+from bioauth_protocol.audit import audit_folder
+from bioauth_protocol.messages import Cohort
+from bioauth_protocol.signing import _ORDER, ServerKey
+from bioauth_protocol.wire import detach, encode
 from tests.federation.fleet import Fleet
 from tests.federation.refusal import refused
 

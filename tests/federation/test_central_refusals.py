@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from bioauth._protocol.messages import Invite, JoinRequest
-from bioauth._protocol.signing import ServerKey, sign
-from bioauth._protocol.wire import decode, encode
-from bioauth._sealing.commitment import commit
+from bioauth_protocol.crypto.commitment import commit
+from bioauth_protocol.messages import Invite, JoinRequest
+from bioauth_protocol.signing import ServerKey, sign
+from bioauth_protocol.wire import decode, encode
 from tests.federation.fleet import POLICY, TERMS, Wearer
 from tests.federation.refusal import refused
 

@@ -8,12 +8,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from bioauth._protocol.attachments import encode_state, encode_sum
-from bioauth._protocol.messages import Acknowledgement
-from bioauth._protocol.signing import ServerKey, sign
-from bioauth._protocol.wire import canonical_json, decode, digest, encode
 from bioauth_edge.device import Device
 from bioauth_models.accounting import epsilon_spent, noise_for
+from bioauth_protocol.attachments import encode_state, encode_sum
+from bioauth_protocol.messages import Acknowledgement
+from bioauth_protocol.signing import ServerKey, sign
+from bioauth_protocol.wire import canonical_json, decode, digest, encode
 from tests.federation.fleet import POLICY
 from tests.federation.refusal import refused
 

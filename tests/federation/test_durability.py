@@ -10,13 +10,13 @@ import numpy as np
 import pytest
 import sqlalchemy as sql
 
-from bioauth._protocol.audit import audit_folder
-from bioauth._protocol.messages import Cohort, Invite, JoinRequest, join_mac
-from bioauth._protocol.signing import ServerKey, sign
-from bioauth._protocol.wire import decode, detach, encode
-from bioauth_edge import journal
-from bioauth_server.aggregator.aggregator import Aggregator
-from bioauth_server.central.coordinator import Coordinator
+from bioauth_edge import device_state
+from bioauth_protocol.audit import audit_folder
+from bioauth_protocol.messages import Cohort, Invite, JoinRequest, join_mac
+from bioauth_protocol.signing import ServerKey, sign
+from bioauth_protocol.wire import decode, detach, encode
+from bioauth_server.central.server import CentralServer
+from bioauth_server.edge.server import EdgeServer
 from tests.federation.fleet import TERMS
 from tests.federation.postgres import postgres
 from tests.federation.refusal import refused
@@ -93,8 +93,8 @@ def test_an_acknowledged_update_survives_sigkill_and_needs_no_torch(fleet):
     updates = [fleet.crafted(wearer.key) for wearer in fleet.wearers[:3]]
     script = (
         "import os, sys, pathlib; sys.modules['torch'] = None;"
-        "from bioauth_server.aggregator.aggregator import Aggregator;"
-        "edge = Aggregator(pathlib.Path(sys.argv[1]), bytes.fromhex(sys.argv[2]), clock=int);"
+        "from bioauth_server.edge.server import EdgeServer;"
+        "edge = EdgeServer(pathlib.Path(sys.argv[1]), bytes.fromhex(sys.argv[2]), clock=int);"
         "edge.submit(sys.stdin.buffer.read()); os.kill(os.getpid(), 9)"
     )
     fleet.close()
@@ -106,7 +106,7 @@ def test_an_acknowledged_update_survives_sigkill_and_needs_no_torch(fleet):
     assert (fleet.total(fleet.finish()) == 3).all()
 
 
-def test_a_device_that_crashes_while_sealing_has_sent_and_paid_nothing(fleet, monkeypatch):
+def test_a_device_that_crashes_while_encrypting_has_sent_and_paid_nothing(fleet, monkeypatch):
     fleet.open()
     wearer = fleet.wearers[0]
     wearer.follow()
@@ -115,7 +115,7 @@ def test_a_device_that_crashes_while_sealing_has_sent_and_paid_nothing(fleet, mo
         raise Crash
 
     with monkeypatch.context() as patch:
-        patch.setattr(journal, "write_atomically", crash)
+        patch.setattr(device_state, "write_atomically", crash)
         with pytest.raises(Crash):
             wearer.update()
     assert (wearer.device.pending(), wearer.device.spent().epsilon) == (None, 0)
@@ -144,13 +144,13 @@ def test_more_than_256_updates_split_into_cohorts_that_all_reach_k(make_fleet):
 def test_a_server_refuses_a_folder_or_database_that_is_not_its_own(fleet, tmp_path):
     edge, federation = fleet.folder / "edge0", fleet.central.federation
     with refused("bad_state"):
-        Aggregator(edge, bytes(32))
+        EdgeServer(edge, bytes(32))
     with refused("bad_state"):
-        Aggregator(edge, federation, database_url=f"sqlite:///{fleet.folder}/central/central.db")
+        EdgeServer(edge, federation, database_url=f"sqlite:///{fleet.folder}/central/central.db")
     with refused("bad_input"):
-        Aggregator(edge, federation, database_url="no such url")
+        EdgeServer(edge, federation, database_url="no such url")
     with refused("bad_state"):
-        Coordinator(tmp_path / "empty", fleet.task)
+        CentralServer(tmp_path / "empty", fleet.task)
     ServerKey().save(fleet.folder / "central" / "keys" / "signing.pem")
     with refused("bad_state"):
         fleet.open_central()
@@ -159,4 +159,4 @@ def test_a_server_refuses_a_folder_or_database_that_is_not_its_own(fleet, tmp_pa
         fleet.open_edge(0)
     (tmp_path / "edge.db").write_bytes(b"not a database" * 100)
     with refused("database_error"):
-        Aggregator(tmp_path, federation)
+        EdgeServer(tmp_path, federation)

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from bioauth._protocol.messages import Receipt
-from bioauth._protocol.signing import ServerKey
-from bioauth._protocol.wire import detach
-from bioauth._sealing.ciphertext import ciphertext_bytes
+from bioauth_protocol.crypto.ciphertext import ciphertext_bytes
+from bioauth_protocol.messages import Receipt
+from bioauth_protocol.signing import ServerKey
+from bioauth_protocol.wire import detach
 from tests.federation.refusal import refused
 
 

@@ -8,19 +8,19 @@ import numpy as np
 import pytest
 
 from bioauth._cli.main import main
-from bioauth._protocol.attachments import Attachments, encode_state
-from bioauth._protocol.audit import audit_folder
-from bioauth._protocol.erasure import read_erasure
-from bioauth._protocol.forgetting import ForgetRequest, encode_ascent, open_request
-from bioauth._protocol.records import Erasure, Promotion, Quality, Rollback, decode_record
-from bioauth._protocol.signing import ServerKey, check_signature, sign
-from bioauth._protocol.wire import attach, digest, encode
 from bioauth_edge.device import Device
 from bioauth_edge.policy import Policy
 from bioauth_models.strategies import get_strategy
 from bioauth_models.strategies.base import HEAD
+from bioauth_protocol.attachments import Attachments, encode_state
+from bioauth_protocol.audit import audit_folder
+from bioauth_protocol.erasure_record import read_erasure
+from bioauth_protocol.erasure_request import ForgetRequest, encode_ascent, open_request
+from bioauth_protocol.records import Erasure, Promotion, Quality, Rollback, decode_record
+from bioauth_protocol.signing import ServerKey, check_signature, sign
+from bioauth_protocol.wire import attach, digest, encode
+from bioauth_server.central.erasure_queue import Orders
 from bioauth_server.central.erasures import RECORDING_REQUESTS_A_DAY, Erasures
-from bioauth_server.central.orders import Orders
 from bioauth_server.central.unlearning import RecoveryRules
 from tests.federation.bare_roster import BareRoster
 from tests.federation.fleet import POLICY

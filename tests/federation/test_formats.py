@@ -11,18 +11,18 @@ from pathlib import Path
 import ecdsa
 import numpy as np
 
-from bioauth._protocol.attachments import encode_state
-from bioauth._protocol.audit import audit_folder
-from bioauth._protocol.messages import Acknowledgement, JoinRequest, Receipt, join_mac
-from bioauth._protocol.records import Genesis, Result
-from bioauth._protocol.signing import ServerKey, check_signature
-from bioauth._protocol.wire import decode
-from bioauth._sealing import ciphertext
-from bioauth._sealing.commitment import commit
 from bioauth_edge.device import Device
 from bioauth_models.accounting import epsilon_spent
-from bioauth_server.aggregator.aggregator import Aggregator
-from bioauth_server.central.coordinator import Coordinator
+from bioauth_protocol.attachments import encode_state
+from bioauth_protocol.audit import audit_folder
+from bioauth_protocol.crypto import ciphertext
+from bioauth_protocol.crypto.commitment import commit
+from bioauth_protocol.messages import Acknowledgement, JoinRequest, Receipt, join_mac
+from bioauth_protocol.records import Genesis, Result
+from bioauth_protocol.signing import ServerKey, check_signature
+from bioauth_protocol.wire import decode
+from bioauth_server.central.server import CentralServer
+from bioauth_server.edge.server import EdgeServer
 from tests.federation.fleet import POLICY, Clock
 from tests.federation.linear import LinearTask
 
@@ -38,8 +38,8 @@ def test_a_federation_stored_in_the_middle_of_a_round_carries_on(tmp_path):
     device = Device(tmp_path / "device1", task, POLICY, clock=clock)
     assert device.spent("first").epsilon == epsilon_spent([(5.0, 1, 2)], POLICY.delta)
     with (
-        closing(Coordinator(tmp_path / "central", task, clock=clock)) as central,
-        closing(Aggregator(tmp_path / "edge0", central.federation, clock=clock)) as edge,
+        closing(CentralServer(tmp_path / "central", task, clock=clock)) as central,
+        closing(EdgeServer(tmp_path / "edge0", central.federation, clock=clock)) as edge,
     ):
         device.confirm(edge.submit(device.pending()))
         central.submit(*edge.release(2))

@@ -6,12 +6,12 @@ from dataclasses import replace
 import pytest
 
 from bioauth._cli.main import main
-from bioauth._protocol.attachments import LOG_FILE
-from bioauth._protocol.audit import audit_folder
-from bioauth._protocol.chain import advance
-from bioauth._protocol.records import Promotion, Quality, Restoration, Rollback, Succession
-from bioauth._protocol.signing import ServerKey, sign
-from bioauth._protocol.wire import digest, encode
+from bioauth_protocol.attachments import LOG_FILE
+from bioauth_protocol.audit import audit_folder
+from bioauth_protocol.chain import advance
+from bioauth_protocol.records import Promotion, Quality, Restoration, Rollback, Succession
+from bioauth_protocol.signing import ServerKey, sign
+from bioauth_protocol.wire import digest, encode
 from bioauth_server.central.keys import Keys
 from tests.federation.refusal import refused
 

@@ -1,4 +1,4 @@
-"""Seats, reports and weighted sites in a sealed round, and the guards on each."""
+"""Seats, reports and weighted sites in a encrypted round, and the guards on each."""
 
 from contextlib import closing
 from dataclasses import replace
@@ -7,14 +7,14 @@ import numpy as np
 import pytest
 
 from bioauth import InputError
-from bioauth._protocol.attachments import encode_state, encode_sum
-from bioauth._protocol.audit import audit_folder
-from bioauth._protocol.errors import StateError
-from bioauth._protocol.records import Seat, decode_record
-from bioauth._protocol.reports import noised_report, split_update
-from bioauth._protocol.step import Recipe, Segment
-from bioauth._protocol.wire import digest
 from bioauth_models.strategies.base import Review, Strategy
+from bioauth_protocol.attachments import encode_state, encode_sum
+from bioauth_protocol.audit import audit_folder
+from bioauth_protocol.errors import StateError
+from bioauth_protocol.model_step import Recipe, Segment
+from bioauth_protocol.records import Seat, decode_record
+from bioauth_protocol.reports import noised_report, split_update
+from bioauth_protocol.wire import digest
 from tests.federation import fleet as fleets
 from tests.federation.fleet import POLICY, TERMS, Fleet
 from tests.federation.linear import LinearTask

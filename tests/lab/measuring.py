@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from bioauth._cli.main import main
-from bioauth._synthetic import SyntheticPerson
+from bioauth.internal.synthetic import SyntheticPerson
 from bioauth_models.checkpoint import Checkpoint
 from bioauth_models.export import write_model
 

@@ -4,7 +4,7 @@ import pickle
 
 import numpy as np
 
-from bioauth._synthetic import SyntheticPerson
+from bioauth.internal.synthetic import SyntheticPerson
 
 INDEX_NAME = "Extracted_signal_records.pl"
 SUBJECTS = ("p000001", "p020486", "p024455")

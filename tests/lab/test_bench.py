@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from bioauth._cli.main import main
-from bioauth_lab.speed import proof, scaling, sealing, training, verify
+from bioauth_lab.speed import encryption, proof, scaling, training, verify
 from bioauth_lab.speed.measuring import Figure, Measured, best_seconds
 from bioauth_lab.threads import one_thread
 
@@ -45,7 +45,7 @@ def test_sizes_are_those_of_real_updates(capsys, monkeypatch):
 
 
 def test_the_encryption_baseline_adds_every_value():
-    baseline, values = sealing.NvflareDefaults(), sealing.any_update(5_000)
+    baseline, values = encryption.NvflareDefaults(), encryption.any_update(5_000)
     total, update = (baseline.read(baseline.encrypt(values)) for _ in range(2))
     baseline.add_into(total, update)
     assert [vector.size() for vector in total] == [4096, 904]

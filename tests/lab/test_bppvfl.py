@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from bioauth import InputError, Recording
-from bioauth._arrays import unit
 from bioauth._cli.main import main
-from bioauth._synthetic import SyntheticPerson
+from bioauth.internal.arrays import unit
+from bioauth.internal.synthetic import SyntheticPerson
 from bioauth_lab.datasets import Sitting
 from bioauth_lab.experiments import bppvfl, bppvfl_tuning
 from bioauth_lab.experiments.bppvfl import methods

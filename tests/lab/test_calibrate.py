@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from bioauth import InputError
-from bioauth._model import SHIPPED_MODEL, Model
-from bioauth._scoring.calibration import LOWEST_THRESHOLD
-from bioauth._scoring.metrics import threshold_at
-from bioauth._scoring.trials import Trials, score_trials, subjects_from
+from bioauth.internal.model import SHIPPED_MODEL, Model
+from bioauth.internal.scoring.calibration import LOWEST_THRESHOLD
+from bioauth.internal.scoring.metrics import threshold_at
+from bioauth.internal.scoring.trials import Trials, score_trials, subjects_from
 from bioauth_lab.datasets import Dataset, Sitting, load_dataset
 from bioauth_lab.evaluation import calibrating
 from bioauth_models.checkpoint import BUNDLED, Checkpoint

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from bioauth import InputError
-from bioauth._synthetic import SyntheticPerson
+from bioauth.internal.synthetic import SyntheticPerson
 from bioauth_lab.datasets import load_dataset
 
 

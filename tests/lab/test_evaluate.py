@@ -11,9 +11,9 @@ import pytest
 from bioauth import Recording
 from bioauth._cli.main import main
 from bioauth._keys.binding import Recovered
-from bioauth._model import Model
-from bioauth._scoring.resampling import Resampler
-from bioauth._scoring.trials import Trials, read_subjects, subjects_from
+from bioauth.internal.model import Model
+from bioauth.internal.scoring.resampling import Resampler
+from bioauth.internal.scoring.trials import Trials, read_subjects, subjects_from
 from bioauth_lab.datasets import Dataset, Sitting, load_dataset
 from bioauth_lab.evaluation import protocols, recovery, spread
 from bioauth_lab.evaluation.cautions import cautions_about

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from bioauth import Recording
+from bioauth._authentication.tracker import Tracker
 from bioauth._keys import binding
-from bioauth._wearing.tracker import Tracker
 from bioauth_lab.datasets import Sitting
 from bioauth_lab.experiments import EXPERIMENTS, run_experiment, unlinkability
 from bioauth_lab.experiments.experiment import Setup

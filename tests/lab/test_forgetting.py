@@ -6,13 +6,13 @@ import pytest
 
 from bioauth import Recording
 from bioauth._cli.main import main
-from bioauth._model import Model
-from bioauth._synthetic import SyntheticPerson
+from bioauth.internal.model import Model
+from bioauth.internal.synthetic import SyntheticPerson
 from bioauth_lab.datasets import Dataset, Sitting
 from bioauth_lab.experiments import unlearning
 from bioauth_lab.experiments.experiment import Setup
 from bioauth_lab.simulation.run import simulate
-from bioauth_lab.simulation.settings import Settings
+from bioauth_lab.simulation.settings import SimulationSettings
 from bioauth_models.checkpoint import Checkpoint
 from bioauth_models.strategies.base import HEAD
 
@@ -27,7 +27,7 @@ def sittings(count):
     [("roster", "person", "row-removed"), ("fleet", "recordings", "fedur")],
 )
 def test_a_simulation_ends_in_an_audited_erasure(tmp_path, task, level, method):
-    settings = Settings(task=task, rounds=1, epsilon=8, forget=level, workers=1)
+    settings = SimulationSettings(task=task, rounds=1, epsilon=8, forget=level, workers=1)
     report = simulate(Dataset("own", sittings(5)), settings, tmp_path)
     erasure, checkpoint = report["erasure"], Checkpoint.load(tmp_path)
     assert (erasure["method"], erasure["record"]) == (method, report["last_record"])

@@ -8,9 +8,9 @@ import wfdb
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bioauth._errors import InputError
-from bioauth._model import Model
-from bioauth._scoring.trials import score_trials
+from bioauth.internal.errors import InputError
+from bioauth.internal.model import Model
+from bioauth.internal.scoring.trials import score_trials
 from bioauth_lab.datasets import load_dataset, mimic, sigd
 from bioauth_lab.datasets.sigd_index import Span, read_index
 from bioauth_lab.evaluation import protocols

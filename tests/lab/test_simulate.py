@@ -9,14 +9,14 @@ import pytest
 
 from bioauth import Authenticator, InputError, Recording
 from bioauth._cli.main import main
-from bioauth._model import Model
-from bioauth._synthetic import SyntheticPerson
+from bioauth.internal.model import Model
+from bioauth.internal.synthetic import SyntheticPerson
 from bioauth_edge.policy import TIERS
 from bioauth_lab.datasets import Dataset, Sitting
 from bioauth_lab.simulation.participant import Participant
 from bioauth_lab.simulation.people import prepare_person
 from bioauth_lab.simulation.run import simulate
-from bioauth_lab.simulation.settings import Settings
+from bioauth_lab.simulation.settings import SimulationSettings
 from bioauth_lab.simulation.testing import split_for_fleet
 from bioauth_models.checkpoint import Checkpoint
 from bioauth_models.tasks import get_task
@@ -62,7 +62,7 @@ def test_a_roster_learns_its_people(tmp_path):
     shipped = Checkpoint.load("shipped")
     replace(shipped, manifest={"people": ["own/0"]}).save(tmp_path / "start.safetensors")
     start = str(tmp_path / "start.safetensors")
-    settings = Settings(task="roster", rounds=3, epsilon=8, init=start, workers=2)
+    settings = SimulationSettings(task="roster", rounds=3, epsilon=8, init=start, workers=2)
     out = tmp_path / "run"
     simulate(dataset, settings, out)
 
@@ -125,11 +125,13 @@ def test_test_people_never_join_a_fleet():
 
 
 def test_a_tier_sets_the_budget():
-    noises = [Settings(sensitivity=tier).terms(46).noise for tier in ("low", "normal", "high")]
+    noises = [
+        SimulationSettings(sensitivity=tier).terms(46).noise for tier in ("low", "normal", "high")
+    ]
     assert noises == sorted(set(noises))
-    assert Settings().terms(46).noise == noises[1]
-    assert Settings(edges=2).terms(47).min_cohort == 23
-    assert Settings().terms(460).min_cohort == 128
+    assert SimulationSettings().terms(46).noise == noises[1]
+    assert SimulationSettings(edges=2).terms(47).min_cohort == 23
+    assert SimulationSettings().terms(460).min_cohort == 128
 
 
 @pytest.mark.parametrize(
@@ -158,4 +160,4 @@ def test_bad_flags_are_refused_before_any_work(tmp_path, capsys, flags, words):
 def test_another_commands_model_is_never_overwritten(tmp_path):
     (tmp_path / "model.onnx").write_text("pretrained")
     with pytest.raises(InputError, match="another --out"):
-        simulate(Dataset("own", []), Settings(), tmp_path)
+        simulate(Dataset("own", []), SimulationSettings(), tmp_path)

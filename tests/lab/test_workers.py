@@ -6,11 +6,11 @@ from pathlib import Path
 import pytest
 
 from bioauth import BioAuthError
-from bioauth._protocol.attachments import Attachments
-from bioauth._protocol.errors import Refused
 from bioauth_lab.simulation import settings
-from bioauth_lab.simulation.settings import Settings
+from bioauth_lab.simulation.settings import SimulationSettings
 from bioauth_lab.simulation.workers import Workers
+from bioauth_protocol.attachments import Attachments
+from bioauth_protocol.errors import Refused
 
 
 @pytest.mark.parametrize("count", [1, 2])
@@ -35,6 +35,6 @@ def test_objects_keep_their_state_and_errors_keep_their_kind(count):
 
 def test_a_long_run_takes_every_core_and_a_short_one_none(monkeypatch):
     monkeypatch.setattr(settings, "core_count", lambda: 16)
-    assert Settings(rounds=20).worker_count(46) == 16
-    assert Settings(rounds=3).worker_count(8) == 1
-    assert Settings(rounds=3, workers=32).worker_count(8) == 8
+    assert SimulationSettings(rounds=20).worker_count(46) == 16
+    assert SimulationSettings(rounds=3).worker_count(8) == 1
+    assert SimulationSettings(rounds=3, workers=32).worker_count(8) == 8

@@ -12,10 +12,10 @@ from onnx import helper, numpy_helper
 
 from bioauth import Authenticator, read_recording
 from bioauth._cli.main import main
-from bioauth._errors import ModelError
-from bioauth._model import METADATA_KEY, Model
-from bioauth._scoring.metrics import equal_error_rate
-from bioauth._scoring.trials import score_trials
+from bioauth.internal.errors import ModelError
+from bioauth.internal.model import METADATA_KEY, Model
+from bioauth.internal.scoring.metrics import equal_error_rate
+from bioauth.internal.scoring.trials import score_trials
 from bioauth_lab.cli import export
 from bioauth_lab.datasets import load_dataset
 from bioauth_lab.evaluation import protocols

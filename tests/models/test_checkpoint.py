@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 from bioauth import ModelError
-from bioauth._model import METADATA_KEY, SHIPPED_MODEL, Model
+from bioauth.internal.model import METADATA_KEY, SHIPPED_MODEL, Model
 from bioauth_lab.datasets import load_dataset
 from bioauth_models import checkpoint as checkpoints
 from bioauth_models.checkpoint import BUNDLED, Checkpoint, pick_start

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bioauth._arrays import unit
-from bioauth._model import SHIPPED_MODEL, Model, open_session
-from bioauth._synthetic import SyntheticPerson
+from bioauth.internal.arrays import unit
+from bioauth.internal.model import SHIPPED_MODEL, Model, open_session
+from bioauth.internal.synthetic import SyntheticPerson
 from bioauth_models.beats import kept_beats
 from bioauth_models.checkpoint import Checkpoint
 from bioauth_models.export import to_onnx

@@ -6,12 +6,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bioauth import InputError
-from bioauth._protocol.step import apply_step
-from bioauth._synthetic import SyntheticPerson
+from bioauth.internal.synthetic import SyntheticPerson
 from bioauth_models.beats import kept_beats
 from bioauth_models.checkpoint import Checkpoint
 from bioauth_models.strategies.base import CLASSES
 from bioauth_models.tasks import TASKS, LocalData, get_task, roster
+from bioauth_protocol.model_step import apply_step
 
 PEOPLE = 4
 

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 from bioauth import InputError
-from bioauth._arrays import unit
-from bioauth._protocol.step import VELOCITY, apply_step
+from bioauth.internal.arrays import unit
 from bioauth_models.checkpoint import Checkpoint
 from bioauth_models.network import PulseNetwork
 from bioauth_models.strategies import STRATEGIES, Strategy
@@ -15,6 +14,7 @@ from bioauth_models.unlearning import Examples, get_unlearner
 from bioauth_models.unlearning.ascent import ascend
 from bioauth_models.unlearning.recovery import TOLERANCE, recover
 from bioauth_models.unlearning.stand_ins import synthetic_examples
+from bioauth_protocol.model_step import VELOCITY, apply_step
 from tests.federation.bare_roster import BareRoster
 
 PEOPLE = 8

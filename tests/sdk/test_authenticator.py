@@ -19,7 +19,7 @@ from bioauth import (
     UnknownUser,
     verify_signature,
 )
-from bioauth._synthetic import SyntheticPerson
+from bioauth.internal.synthetic import SyntheticPerson
 from tests.sdk.toy import (
     NEW_TONES,
     RATE,

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bioauth._arrays import unit
 from bioauth._keys import bch
 from bioauth._keys.binding import bind, recover
 from bioauth._keys.biohash import allowed_errors, biometric_hash
+from bioauth.internal.arrays import unit
 
 SECRET = bytes(range(32))
 seeds = st.integers(0, 2**32)

@@ -4,9 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from bioauth import InputError, LockedOut, Lockout, SignalError, StoreError
+from bioauth._authentication import verifier
 from bioauth._keys import store
 from bioauth._keys.lockout import system_clock
-from bioauth._wearing import gate
 from tests.sdk.toy import STRANGER, WEARER, Device, flat, motion, pulse
 
 
@@ -110,7 +110,7 @@ def test_an_attempt_that_is_cut_off_has_been_counted(device, monkeypatch):
     def power_cut(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(gate, "recover", power_cut)
+    monkeypatch.setattr(verifier, "recover", power_cut)
     with pytest.raises(KeyboardInterrupt):
         device.fail(1)
     assert device.wearer.failures == 1

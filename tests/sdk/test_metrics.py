@@ -4,8 +4,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import norm
 
-from bioauth._errors import InputError
-from bioauth._scoring.metrics import ErrorCurve, equal_error_rate, threshold_at, true_accepts_at
+from bioauth.internal.errors import InputError
+from bioauth.internal.scoring.metrics import (
+    ErrorCurve,
+    equal_error_rate,
+    threshold_at,
+    true_accepts_at,
+)
 
 # Few distinct values, so that ties are common.
 scores = st.lists(st.integers(-10, 10).map(lambda n: n / 10), min_size=1, max_size=40).map(np.array)

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bioauth import InputError, NotRecognized, Recording, SignalError, UnknownUser, verify_signature
-from bioauth._wearing.stream import Stream
+from bioauth._authentication.stream import Stream
 from tests.sdk.toy import (
     NEW_TONES,
     RATE,

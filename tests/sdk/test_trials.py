@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from bioauth import Matcher, Recording
-from bioauth._model import Model
-from bioauth._scoring.trials import Subject, read_subjects, score_trials, subjects_from
-from bioauth._synthetic import SyntheticPerson
+from bioauth.internal.model import Model
+from bioauth.internal.scoring.trials import Subject, read_subjects, score_trials, subjects_from
+from bioauth.internal.synthetic import SyntheticPerson
 
 RATE = 50.0
 FLAT = Recording(np.zeros(3000), RATE)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from bioauth import Authenticator, Matcher, Recording
-from bioauth._synthetic import SyntheticPerson
+from bioauth.internal.synthetic import SyntheticPerson
 
 EXAMPLE = str(Path(__file__).parents[2] / "examples" / "wearable.py")
 

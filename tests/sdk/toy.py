@@ -9,7 +9,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from bioauth import Authenticator, Recording
 from bioauth._keys.lockout import Instant
-from bioauth._model import Model
+from bioauth.internal.model import Model
 
 RATE = 50.0
 SECRET = bytes(range(32))
@@ -128,7 +128,7 @@ class Device:
     def reopen(self, model=None, **options):
         options = {"device_secret": SECRET, **options}
         self.auth = Authenticator(self.folder, model=model or toy_model(), **options)
-        self.auth._gate.clock = self.clock
+        self.auth._verifier.clock = self.clock
         return self.auth
 
     @property

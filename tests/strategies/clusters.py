@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from bioauth._arrays import unit
-from bioauth._protocol.step import Recipe, Segment
+from bioauth.internal.arrays import unit
 from bioauth_lab.experiments.embedded import EmbeddedRoster
 from bioauth_lab.experiments.sweep import Sweep
 from bioauth_models.network import EMBEDDING_SIZE
-from bioauth_models.strategies.base import HEAD, Round, Site
+from bioauth_models.strategies.base import HEAD, ClosingRound, Site
 from bioauth_models.tasks import LocalData
+from bioauth_protocol.model_step import Recipe, Segment
 
 TAIL = (200, 100, 50, 12, 6, 3)
 _CENTRES = unit(0.6 + np.random.default_rng(0).standard_normal((16, EMBEDDING_SIZE)))
@@ -55,4 +55,6 @@ def closed_round(gradients, notes=None, statistic=None):
     state = {HEAD: np.zeros(width, np.float32), name: np.zeros(len(rows[0]), np.float32)}
     totals = np.hstack([gradients, rows])
     sites = [Site(str(place), (f"device {place}",), total) for place, total in enumerate(totals)]
-    return Round(state, Recipe("roster", 1.0, segments, trained=width), {}, notes or {}, sites, {})
+    return ClosingRound(
+        state, Recipe("roster", 1.0, segments, trained=width), {}, notes or {}, sites, {}
+    )

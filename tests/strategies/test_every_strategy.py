@@ -10,16 +10,16 @@ import numpy as np
 import pytest
 
 from bioauth import InputError
-from bioauth._protocol.audit import audit_folder
-from bioauth._protocol.step import REVEALS
-from bioauth._sealing import quantise
 from bioauth_edge import device as device_module
 from bioauth_lab.experiments.embedded import EmbeddedRoster
 from bioauth_lab.experiments.sweep import Sweep
-from bioauth_lab.simulation.settings import Settings
+from bioauth_lab.simulation.settings import SimulationSettings
 from bioauth_models.strategies import STRATEGIES
-from bioauth_models.strategies.base import CLASSES, HEAD, ROUNDS, Round
+from bioauth_models.strategies.base import CLASSES, HEAD, ROUNDS, ClosingRound
 from bioauth_models.tasks import LocalData, get_task
+from bioauth_protocol.audit import audit_folder
+from bioauth_protocol.crypto import quantise
+from bioauth_protocol.model_step import REVEALS
 from tests.federation import fleet as fleets
 from tests.strategies.clusters import beats, device, finished_recalls, one_each, sweep
 
@@ -54,7 +54,7 @@ def test_it_learns_an_even_roster(strategy):
 def test_a_round_with_no_sum_or_no_beats_leaves_notes_that_can_be_stored(strategy):
     federation = sweep(strategy, one_each(), rounds=0, sites=[0, 1] * 3)
     recipe = federation.task.recipe(federation.state)
-    federation.notes = strategy.review(Round(federation.state, recipe, {}, {}, [], {})).notes
+    federation.notes = strategy.review(ClosingRound(federation.state, recipe, {}, {}, [], {})).notes
     federation.devices = [device({0: 0})] * 6
     federation.run(2)
     json.dumps(federation.notes, allow_nan=False)
@@ -73,7 +73,7 @@ def test_a_device_follows_the_plans_strategy_and_checks_what_it_reveals(strategy
         plain.contribute(state, replace(recipe, reveals=other), data)
 
 
-def test_a_sealed_statistic_cannot_be_moved_into_the_report():
+def test_an_encrypted_statistic_cannot_be_moved_into_the_report():
     task = EmbeddedRoster(STRATEGIES["class-balanced"])
     state = task.start({}, classes=3)
     recipe = task.recipe(state)
@@ -92,7 +92,7 @@ class SameNoise(Sweep):
 
 
 @pytest.mark.parametrize("name", ["class-balanced", "q-ffl", "fedfv"])
-def test_sealing_changes_no_number(name, tmp_path, monkeypatch):
+def test_encryption_changes_no_number(name, tmp_path, monkeypatch):
     """The three cover a statistic; reports with seats; and weights on sites."""
 
     class Roster(EmbeddedRoster):
@@ -114,26 +114,26 @@ def test_sealing_changes_no_number(name, tmp_path, monkeypatch):
             fleet.wearers.append(wearer)
         for _ in range(3):
             fleet.run_round(min_cohort=2)
-        sealed = fleet.central.state
+        encrypted = fleet.central.state
         fleet.central.export_log(tmp_path / "run")
     plain = SameNoise(task, task.start({}, classes=4), devices, terms, [0, 1, 0, 1]).run(3)
     assert audit_folder(tmp_path / "run").fault is None
-    assert sealed.keys() == plain.keys()
+    assert encrypted.keys() == plain.keys()
     assert np.abs(plain[HEAD]).max() > 0.01
     for tensor, values in plain.items():
-        np.testing.assert_allclose(sealed[tensor], values, rtol=1e-6, atol=1e-7)
+        np.testing.assert_allclose(encrypted[tensor], values, rtol=1e-6, atol=1e-7)
 
 
 def test_combinations_that_do_not_fit_are_refused_with_the_reason():
     with pytest.raises(InputError, match="raw beats"):
         get_task("fleet", "gtg-shapley")
     with pytest.raises(InputError, match="output for each class"):
-        Settings(task="fleet", strategy="ccvr")
+        SimulationSettings(task="fleet", strategy="ccvr")
     with pytest.raises(InputError, match="whole person"):
-        Settings(strategy="q-ffl", privacy_unit="person")
+        SimulationSettings(strategy="q-ffl", privacy_unit="person")
     with pytest.raises(InputError, match="Choose from: fedavg, class-balanced"):
-        Settings(strategy="fairest")
-    assert Settings(strategy="astraea").terms(40).min_cohort == 20
+        SimulationSettings(strategy="fairest")
+    assert SimulationSettings(strategy="astraea").terms(40).min_cohort == 20
 
 
 def test_the_command_lists_every_strategy_without_torch():

@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 
 from bioauth import InputError
-from bioauth._protocol.step import apply_step
-from bioauth._synthetic import SyntheticPerson
+from bioauth.internal.synthetic import SyntheticPerson
 from bioauth_lab.experiments.sweep import Sweep
 from bioauth_models.beats import kept_beats
 from bioauth_models.checkpoint import Checkpoint
@@ -15,6 +14,7 @@ from bioauth_models.strategies import STRATEGIES
 from bioauth_models.strategies.base import BEATS, HEAD, ROUNDS
 from bioauth_models.strategies.histogram import COUNTS
 from bioauth_models.tasks import LocalData, get_task
+from bioauth_protocol.model_step import apply_step
 from tests.strategies import clusters
 
 

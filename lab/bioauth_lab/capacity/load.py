@@ -7,18 +7,18 @@ from pathlib import Path
 
 import numpy as np
 
-from bioauth._http.invite_token import InviteToken
-from bioauth._progress import note, track
-from bioauth._protocol.messages import Invite, Receipt
-from bioauth._protocol.records import Plan, decode_record
-from bioauth._protocol.signing import ServerKey, sign
-from bioauth._protocol.wire import attach, decode, digest
-from bioauth._sealing import ckks
+from bioauth.internal.progress import note, track
 from bioauth_edge.device import join_request
 from bioauth_lab.capacity.servers import BenchmarkFailed, Server, command, federation, wait_until
+from bioauth_protocol.crypto import ckks
+from bioauth_protocol.http.invite_token import InviteToken
+from bioauth_protocol.messages import Invite, Receipt
+from bioauth_protocol.records import Plan, decode_record
+from bioauth_protocol.signing import ServerKey, sign
+from bioauth_protocol.wire import attach, decode, digest
 
 _CIPHERTEXTS = 64
-"""Devices share these, since sealing costs far more than adding. The server can't tell."""
+"""Devices share these, since encryption costs far more than adding. The server can't tell."""
 
 Upload = tuple[Receipt, bytes]
 
@@ -86,13 +86,13 @@ def _prepare(central: Server, edge: Server, updates: int) -> list[Upload]:
     (plan,) = (r for r in map(decode_record, edge.client.log(updates)) if isinstance(r, Plan))
 
     encryption_key = edge.client.attachment(plan.encryption_key)
-    sealed = []
-    for _ in track(range(min(_CIPHERTEXTS, updates)), "Sealing"):
-        each = ckks.seal(np.zeros(plan.recipe.length, np.int64), encryption_key)
-        sealed.append((each, digest(each.ciphertext)))
+    encrypted = []
+    for _ in track(range(min(_CIPHERTEXTS, updates)), "Encrypting"):
+        each = ckks.commit_and_encrypt(np.zeros(plan.recipe.length, np.int64), encryption_key)
+        encrypted.append((each, digest(each.ciphertext)))
     uploads = []
     for number, key in enumerate(keys):
-        each, name = sealed[number % len(sealed)]
+        each, name = encrypted[number % len(encrypted)]
         receipt = Receipt(
             plan=plan.id,
             edge=tokens[0].edge,

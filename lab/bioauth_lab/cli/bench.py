@@ -3,9 +3,9 @@
 import platform
 from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
 
-from bioauth._cli.command import Outcome, Runner
-from bioauth._errors import InputError
-from bioauth._progress import note
+from bioauth.internal.cli import Outcome, Runner
+from bioauth.internal.errors import InputError
+from bioauth.internal.progress import note
 from bioauth_lab.evaluation.tables import aligned
 from bioauth_lab.speed import BENCHMARKS, USUAL, run_benchmark
 from bioauth_lab.speed.measuring import Figure

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from bioauth._cli.command import Outcome, Runner
-from bioauth._errors import InputError
-from bioauth._model import Model
-from bioauth._scoring.calibration import checked_target
-from bioauth._scoring.resampling import Resampler
-from bioauth._scoring.trials import read_subjects, subjects_from
+from bioauth.internal.cli import Outcome, Runner
+from bioauth.internal.errors import InputError
+from bioauth.internal.model import Model
+from bioauth.internal.scoring.calibration import checked_target
+from bioauth.internal.scoring.resampling import Resampler
+from bioauth.internal.scoring.trials import read_subjects, subjects_from
 from bioauth_lab.datasets import DATASETS
 from bioauth_lab.evaluation import calibrating, inputs
 from bioauth_lab.evaluation.measure import require_people, require_trials

@@ -6,8 +6,8 @@ from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
 from pathlib import Path
 
-from bioauth._cli.command import Outcome, Runner
-from bioauth._errors import InputError
+from bioauth.internal.cli import Outcome, Runner
+from bioauth.internal.errors import InputError
 from bioauth_lab.capacity.load import Capacity, measure
 from bioauth_lab.evaluation.tables import aligned
 from bioauth_server.web.config import check_range

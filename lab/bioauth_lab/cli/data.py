@@ -4,11 +4,11 @@ from argparse import SUPPRESS, ArgumentParser, Namespace
 from dataclasses import asdict
 from pathlib import Path
 
-from bioauth._cli.command import Outcome, Runner
-from bioauth._errors import InputError
+from bioauth.internal.cli import Outcome, Runner
+from bioauth.internal.errors import InputError
 from bioauth_lab.datasets.fetch import fetch_bidmc, fetch_sigd
 from bioauth_lab.datasets.locate import fetch_folder, fetched
-from bioauth_lab.datasets.sources import SOURCES, Source
+from bioauth_lab.datasets.sources import SOURCES, Publisher
 
 
 def data(parser: ArgumentParser) -> Runner:
@@ -63,11 +63,11 @@ def _fetch(arguments: Namespace) -> Outcome:
     return Outcome("\n".join(lines), {**asdict(source), **asdict(tally), "folder": str(folder)})
 
 
-def _how_to_get(name: str, source: Source) -> str:
+def _how_to_get(name: str, source: Publisher) -> str:
     if source.fetchable:
         return f"run 'bioauth data fetch {name}'"
     return "download it yourself, and pass its folder as --data"
 
 
-def _about(source: Source) -> str:
+def _about(source: Publisher) -> str:
     return f"  From:   {source.where}\n  Terms:  {source.terms}\n  Credit: {source.credit}"

@@ -6,20 +6,20 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from bioauth import Authenticator, BioAuthError, Recording, verify_signature
-from bioauth._cli.command import Outcome, Runner
-from bioauth._progress import note
-from bioauth._protocol.audit import audit_folder
-from bioauth._synthetic import SyntheticPerson
+from bioauth.internal.cli import Outcome, Runner
+from bioauth.internal.progress import note
+from bioauth.internal.synthetic import SyntheticPerson
 from bioauth_lab.cli.simulate import summary
 from bioauth_lab.datasets import load_dataset
 from bioauth_lab.simulation import run
-from bioauth_lab.simulation.settings import Settings
+from bioauth_lab.simulation.settings import SimulationSettings
 from bioauth_models.export import MODEL_NAME
+from bioauth_protocol.audit import audit_folder
 
 _RATE = 64.0
 _WEARER, _STRANGER = 100, 101
 _PEOPLE = 12
-_SETTINGS = Settings(task="fleet", rounds=3, edges=2, epsilon=2.0)
+_SETTINGS = SimulationSettings(task="fleet", rounds=3, edges=2, epsilon=2.0)
 _CHEATED_ROUND = 2
 
 Checks = dict[str, tuple[str, bool]]

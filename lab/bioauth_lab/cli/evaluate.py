@@ -4,8 +4,8 @@ from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
 from pathlib import Path
 
-from bioauth._cli.command import Outcome, Runner
-from bioauth._files import write_atomically, write_json
+from bioauth.internal.cli import Outcome, Runner
+from bioauth.internal.files import write_atomically, write_json
 from bioauth_lab.evaluation import inputs, measure, tables
 from bioauth_lab.evaluation.page import report_page
 from bioauth_lab.evaluation.protocols import PROTOCOLS

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from bioauth._arrays import Tensors
-from bioauth._cli.command import Outcome, Runner
-from bioauth._errors import InputError
-from bioauth._model import Model
-from bioauth._progress import note
+from bioauth.internal.arrays import Tensors
+from bioauth.internal.cli import Outcome, Runner
+from bioauth.internal.errors import InputError
+from bioauth.internal.model import Model
+from bioauth.internal.progress import note
 from bioauth_lab.evaluation import inputs
 from bioauth_lab.evaluation.cautions import cautions_about
 from bioauth_lab.evaluation.protocols import PROTOCOLS, sittings_by_person

@@ -4,11 +4,11 @@ from argparse import ArgumentParser, Namespace
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from bioauth._cli.command import Outcome, Runner
-from bioauth._errors import InputError
-from bioauth._model import Model
-from bioauth._scoring.metrics import equal_error_rate
-from bioauth._scoring.trials import Subject, score_trials
+from bioauth.internal.cli import Outcome, Runner
+from bioauth.internal.errors import InputError
+from bioauth.internal.model import Model
+from bioauth.internal.scoring.metrics import equal_error_rate
+from bioauth.internal.scoring.trials import Subject, score_trials
 from bioauth_lab.datasets import load_dataset
 from bioauth_lab.evaluation import inputs, protocols
 from bioauth_models.bundle.int8 import to_int8

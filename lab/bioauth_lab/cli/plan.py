@@ -5,14 +5,14 @@ from argparse import ArgumentParser, Namespace
 from dataclasses import replace
 from pathlib import Path
 
-from bioauth._cli.command import Outcome, Runner
-from bioauth._errors import InputError
-from bioauth._protocol.errors import Refused
-from bioauth._protocol.records import MAX_MIN_COHORT, Terms
+from bioauth.internal.cli import Outcome, Runner
+from bioauth.internal.errors import InputError
 from bioauth_edge.ledger import Charge, Ledger, spent
 from bioauth_edge.policy import TIERS, Policy
+from bioauth_protocol.errors import Refused
+from bioauth_protocol.records import MAX_MIN_COHORT, Terms
 from bioauth_server.central.config import Config, Privacy, central_folder
-from bioauth_server.cli.schedule import add_privacy_options, privacy_from
+from bioauth_server.cli.privacy_options import add_privacy_options, privacy_from
 from bioauth_server.web.config import check_range, load_config
 
 _MOST_ROUNDS = 2**20

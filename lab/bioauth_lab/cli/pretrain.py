@@ -5,10 +5,9 @@ from pathlib import Path
 
 import torch
 
-from bioauth._cli.command import Outcome, Runner
-from bioauth._cli.recordings import add_recording_options
-from bioauth._errors import InputError
-from bioauth._files import write_json
+from bioauth.internal.cli import Outcome, Runner, add_recording_options
+from bioauth.internal.errors import InputError
+from bioauth.internal.files import write_json
 from bioauth_lab.datasets import DATASETS, load_dataset
 from bioauth_lab.evaluation.calibrating import SOURCE_NAME
 from bioauth_lab.pretraining import run
@@ -69,7 +68,7 @@ def _run(arguments: Namespace) -> Outcome:
     datasets = [load_dataset(name, arguments.data, **options) for name in names]
     # The batches are too small to gain from threads, and one thread gives repeatable weights.
     torch.set_num_threads(1)
-    settings = run.Settings(steps, arguments.holdout, arguments.seed)
+    settings = run.PretrainingSettings(steps, arguments.holdout, arguments.seed)
     checkpoint = run.pretrain(datasets, start, settings, out)
 
     write_model(checkpoint, out)

@@ -5,15 +5,15 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from bioauth._cli.command import Outcome, Runner
-from bioauth._protocol.forgetting import LEVELS
-from bioauth._protocol.records import PRIVACY_UNITS
+from bioauth.internal.cli import Outcome, Runner
 from bioauth_edge.policy import TIERS
 from bioauth_lab.datasets import DATASETS, load_dataset
 from bioauth_lab.evaluation import inputs
 from bioauth_lab.simulation import run
-from bioauth_lab.simulation.settings import Settings
+from bioauth_lab.simulation.settings import SimulationSettings
 from bioauth_models.tasks import TASKS
+from bioauth_protocol.erasure_request import LEVELS
+from bioauth_protocol.records import PRIVACY_UNITS
 
 
 def simulate(parser: ArgumentParser) -> Runner:
@@ -40,8 +40,10 @@ def simulate(parser: ArgumentParser) -> Runner:
 
 
 def _run(arguments: Namespace) -> Outcome:
-    given = {field.name: getattr(arguments, field.name) for field in fields(Settings)}
-    settings = Settings(**{name: value for name, value in given.items() if value is not None})
+    given = {field.name: getattr(arguments, field.name) for field in fields(SimulationSettings)}
+    settings = SimulationSettings(
+        **{name: value for name, value in given.items() if value is not None}
+    )
     dataset = load_dataset(
         arguments.dataset, arguments.data, rate=arguments.rate, channel=arguments.channel
     )

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from bioauth._errors import InputError
-from bioauth._readers.folder import read_people
-from bioauth._signal.recording import Recording
-from bioauth._synthetic import SyntheticPerson
+from bioauth import Recording
+from bioauth.internal.errors import InputError
+from bioauth.internal.signal import read_people
+from bioauth.internal.synthetic import SyntheticPerson
 from bioauth_lab.datasets import archives, bidmc, sigd, tbme
 from bioauth_lab.datasets.dataset import Dataset, Sitting
 from bioauth_lab.datasets.locate import fetched

@@ -4,11 +4,10 @@ from pathlib import Path
 
 import numpy as np
 
-from bioauth._arrays import Floats
-from bioauth._errors import InputError
-from bioauth._progress import track
-from bioauth._readers import read_recording
-from bioauth._signal.recording import Recording
+from bioauth import Recording, read_recording
+from bioauth.internal.arrays import Floats
+from bioauth.internal.errors import InputError
+from bioauth.internal.progress import track
 from bioauth_lab.datasets.dataset import Sitting
 from bioauth_lab.datasets.locate import find, locate
 

@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
-from bioauth._errors import InputError
-from bioauth._readers import read_recording
+from bioauth import read_recording
+from bioauth.internal.errors import InputError
 from bioauth_lab.datasets.dataset import Sitting
 from bioauth_lab.datasets.locate import find, locate
 

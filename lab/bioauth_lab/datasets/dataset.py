@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bioauth._errors import InputError
-from bioauth._signal.recording import Recording
+from bioauth import Recording
+from bioauth.internal.errors import InputError
 
 
 @dataclass(frozen=True)

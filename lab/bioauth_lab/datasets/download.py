@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from bioauth._errors import BioAuthError, InputError
-from bioauth._progress import track
+from bioauth.internal.errors import BioAuthError, InputError
+from bioauth.internal.progress import track
 
 MAX_FILE_BYTES = 2 * 2**30
 RETRY_PAUSES = (1.0, 4.0, 15.0)

@@ -12,9 +12,9 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from bioauth._errors import InputError
-from bioauth._files import write_atomically, write_json
-from bioauth._progress import note, track
+from bioauth.internal.errors import InputError
+from bioauth.internal.files import write_atomically, write_json
+from bioauth.internal.progress import note, track
 from bioauth_lab.datasets import mimic
 from bioauth_lab.datasets.download import (
     MAX_FILE_BYTES,
@@ -24,7 +24,13 @@ from bioauth_lab.datasets.download import (
     require_web_address,
 )
 from bioauth_lab.datasets.locate import FETCHED_MARKER, fetch_folder
-from bioauth_lab.datasets.sigd_index import INDEX_NAME, MAX_INDEX_BYTES, Index, Record, read_index
+from bioauth_lab.datasets.sigd_index import (
+    INDEX_NAME,
+    MAX_INDEX_BYTES,
+    SigdIndex,
+    SigdRecord,
+    read_index,
+)
 
 PHYSIONET = "https://physionet.org/files"
 SIGD_INDEX_URL = (
@@ -41,7 +47,7 @@ _MAX_HEADER_BYTES = 4 * 2**20
 
 
 @dataclass
-class Tally:
+class FileCounts:
     """Counts of files."""
 
     downloaded: int = 0
@@ -59,7 +65,7 @@ class _Release:
         self._url = url
         self._folder = folder
         self._checksums = self._read_checksums(wanted)
-        self.tally = Tally()
+        self.tally = FileCounts()
 
     def get(self, name: str) -> Path:
         path, checksum = self._folder / name, self._checksums.get(name)
@@ -91,7 +97,7 @@ class _Release:
         return checksums
 
 
-def fetch_bidmc(mirror: str | None = None) -> Tally:
+def fetch_bidmc(mirror: str | None = None) -> FileCounts:
     url = _address(mirror, "bidmc/1.0.0")
     names = [f"bidmc{number:02d}.{kind}" for number in _BIDMC_RECORDS for kind in ("hea", "dat")]
     names.append("LICENSE")
@@ -104,7 +110,7 @@ def fetch_bidmc(mirror: str | None = None) -> Tally:
 
 def fetch_sigd(
     mirror: str | None = None, index_file: Path | None = None, people: int | None = None
-) -> Tally:
+) -> FileCounts:
     """Fetch the segments that the index's spans touch, for its first `people` or for all."""
     url = _address(mirror, "mimic3wdb-matched/1.0")
     if people is not None and people < 1:
@@ -121,7 +127,7 @@ def fetch_sigd(
         return _finish(folder, release.tally)
 
 
-def _sigd_index(folder: Path, own_copy: Path | None) -> Index:
+def _sigd_index(folder: Path, own_copy: Path | None) -> SigdIndex:
     path = folder / INDEX_NAME
     if own_copy is not None:
         read_index(own_copy)
@@ -136,7 +142,7 @@ def _sigd_index(folder: Path, own_copy: Path | None) -> Index:
     return read_index(path)
 
 
-def _fetch_record(release: _Release, record: Record) -> None:
+def _fetch_record(release: _Release, record: SigdRecord) -> None:
     folder = _subject_folder(record.subject)
     try:
         header = release.get(f"{folder}/{record.name}.hea")
@@ -175,6 +181,6 @@ def _exclusive(name: str) -> Iterator[Path]:
         ) from error
 
 
-def _finish(folder: Path, tally: Tally) -> Tally:
+def _finish(folder: Path, tally: FileCounts) -> FileCounts:
     write_json(folder / FETCHED_MARKER, {"format": 1, **asdict(tally)})
     return tally

@@ -7,8 +7,8 @@ import tarfile
 import tempfile
 from pathlib import Path
 
-from bioauth._errors import InputError
-from bioauth._progress import note
+from bioauth.internal.errors import InputError
+from bioauth.internal.progress import note
 
 MAX_UNPACKED_BYTES = 4 * 2**30
 FETCHED_MARKER = "fetched.json"

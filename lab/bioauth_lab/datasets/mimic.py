@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from bioauth._arrays import Floats
-from bioauth._errors import InputError
+from bioauth.internal.arrays import Floats
+from bioauth.internal.errors import InputError
 
 RATE = 125
 CHANNEL = "PLETH"
@@ -19,7 +19,7 @@ _SEGMENT_NAME = re.compile(r"[0-9]{1,12}_[0-9]{1,8}")
 
 
 @dataclass(frozen=True)
-class Segment:
+class WaveformSegment:
     name: str
     start: int
     stop: int
@@ -29,7 +29,7 @@ class Segment:
         return self.start < stop and start < self.stop
 
 
-def segments_of(header: Path) -> list[Segment]:
+def segments_of(header: Path) -> list[WaveformSegment]:
     """The segments that hold samples. Their names are checked, since they become paths."""
     import wfdb
 
@@ -42,7 +42,7 @@ def segments_of(header: Path) -> list[Segment]:
             if length and name != _GAP:
                 if not _SEGMENT_NAME.fullmatch(name):
                     raise ValueError(f"{name} isn't a segment's name")
-                segments.append(Segment(name, start, start + length))
+                segments.append(WaveformSegment(name, start, start + length))
             start += length
         return segments
 
@@ -58,7 +58,7 @@ def has_pulse(segment_header: Path) -> bool:
         return CHANNEL in segment.sig_name
 
 
-def read_pulse(folder: Path, segments: list[Segment], start: int, stop: int) -> Floats:
+def read_pulse(folder: Path, segments: list[WaveformSegment], start: int, stop: int) -> Floats:
     """Samples `start` to `stop`, with NaN in gaps. Only the segments that they touch are opened."""
     import wfdb
 

@@ -7,15 +7,15 @@ from pathlib import Path
 
 import numpy as np
 
-from bioauth._errors import InputError
-from bioauth._progress import note, track
-from bioauth._scoring.trials import ENROLLMENT_SECONDS
-from bioauth._signal.recording import Recording
+from bioauth import Recording
+from bioauth.internal.errors import InputError
+from bioauth.internal.progress import note, track
+from bioauth.internal.scoring.trials import ENROLLMENT_SECONDS
 from bioauth_lab.datasets import mimic
 from bioauth_lab.datasets.bidmc import TEST_RECORDS
 from bioauth_lab.datasets.dataset import Sitting
 from bioauth_lab.datasets.locate import locate
-from bioauth_lab.datasets.sigd_index import INDEX_NAME, SUBJECT, Record, Span, read_index
+from bioauth_lab.datasets.sigd_index import INDEX_NAME, SUBJECT, SigdRecord, Span, read_index
 
 # Both sets come from MIMIC, and these patients are in each. The values are BIDMC's records.
 _IN_BIDMC = {"p020486": 35, "p024455": 37, "p029866": 46}
@@ -91,7 +91,7 @@ def _survey(root: Path) -> tuple[Path, dict[str, Path]]:
     return indexes[0], folders
 
 
-def _sittings(record: Record, folder: Path) -> list[Sitting]:
+def _sittings(record: SigdRecord, folder: Path) -> list[Sitting]:
     header = folder / f"{record.name}.hea"
     if not header.is_file():
         return []
@@ -109,7 +109,7 @@ def _sittings(record: Record, folder: Path) -> list[Sitting]:
     return sittings
 
 
-def _sitting(record: Record, span: Span, recording: Recording) -> Sitting:
+def _sitting(record: SigdRecord, span: Span, recording: Recording) -> Sitting:
     began = record.began + timedelta(seconds=span.start)
     return VisitSitting(
         person=person_id(record.subject),

@@ -9,7 +9,7 @@ from datetime import datetime, timedelta
 from pathlib import Path
 from typing import NoReturn
 
-from bioauth._errors import InputError
+from bioauth.internal.errors import InputError
 
 INDEX_NAME = "Extracted_signal_records.pl"
 MAX_INDEX_BYTES = 4 * 2**20
@@ -31,7 +31,7 @@ class Span:
 
 
 @dataclass(frozen=True)
-class Record:
+class SigdRecord:
     subject: str
     began: datetime
     visit: int
@@ -44,8 +44,8 @@ class Record:
 
 
 @dataclass(frozen=True)
-class Index:
-    records: list[Record]
+class SigdIndex:
+    records: list[SigdRecord]
     """By subject, then by time."""
     malformed: int
     """Spans that were left out, since what their authors meant would be a guess."""
@@ -55,7 +55,7 @@ class Index:
         return sorted({record.subject for record in self.records})
 
 
-def read_index(path: Path) -> Index:
+def read_index(path: Path) -> SigdIndex:
     if path.stat().st_size > MAX_INDEX_BYTES:
         raise InputError(f"{path} is over {MAX_INDEX_BYTES >> 20} MB, so it isn't SigD's index.")
     try:
@@ -80,10 +80,10 @@ def _plain_data(data: bytes) -> object:
     return _WithoutClasses(io.BytesIO(data)).load()
 
 
-def _parse(subjects: object) -> Index:
+def _parse(subjects: object) -> SigdIndex:
     if not isinstance(subjects, dict) or not subjects:
         raise ValueError("it lists no subjects")
-    records: list[Record] = []
+    records: list[SigdRecord] = []
     malformed = entries = 0
     for subject, starts in sorted(subjects.items()):
         if not SUBJECT.fullmatch(subject):
@@ -101,8 +101,8 @@ def _parse(subjects: object) -> Index:
             spans = [span for text in texts if (span := _span(text))]
             malformed += len(texts) - len(spans)
             if spans:
-                records.append(Record(subject, began, visit, tuple(sorted(set(spans)))))
-    return Index(records, malformed)
+                records.append(SigdRecord(subject, began, visit, tuple(sorted(set(spans)))))
+    return SigdIndex(records, malformed)
 
 
 def _span(text: str) -> Span | None:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Source:
+class Publisher:
     where: str
     terms: str
     credit: str
@@ -12,38 +12,38 @@ class Source:
 
 
 SOURCES = {
-    "bidmc": Source(
+    "bidmc": Publisher(
         "https://doi.org/10.13026/C2208R",
         "ODC-By 1.0",
         "Pimentel et al., IEEE TBME 64(8), 2017",
         fetchable=True,
     ),
-    "sigd": Source(
+    "sigd": Publisher(
         "https://github.com/Swinburne-Cybersecurity-Lab/SigD (the index) and "
         "https://physionet.org/content/mimic3wdb-matched/1.0/ (the signals)",
         "none stated for the index; the signals have those on their PhysioNet page",
         "Li et al., IJCNN 2023",
         fetchable=True,
     ),
-    "tbme": Source(
+    "tbme": Publisher(
         "https://doi.org/10.5683/SP2/NLB8IT (the 42 files named NNNN_8min.mat)",
         "for research, with no right to redistribute; read them there before you download",
         "Karlen et al., IEEE TBME 60(7), 2013",
     ),
-    "aist": Source(
+    "aist": Publisher(
         "the One Month Wrist PPG Dataset, from AIST's AI Research Center",
         "MIT",
         "AIST AIRC, 2024",
     ),
-    "stress-predict": Source(
+    "stress-predict": Publisher(
         "the Stress-Predict data set, linked from its paper",
         "MIT",
         "Iqbal et al., Sensors 22(21):8135, 2022",
     ),
-    "e4-stress-exercise": Source(
+    "e4-stress-exercise": Publisher(
         "https://doi.org/10.13026/he0v-tf17", "ODC-By 1.0", "Hongn et al., PhysioNet, 2025"
     ),
-    "ppg-bp": Source(
+    "ppg-bp": Publisher(
         "the PPG-BP database, linked from its paper",
         "CC0",
         "Liang et al., Scientific Data 5:180020, 2018",

@@ -6,9 +6,8 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from bioauth._errors import InputError
-from bioauth._readers import read_recording
-from bioauth._signal.recording import Recording
+from bioauth import Recording, read_recording
+from bioauth.internal.errors import InputError
 from bioauth_lab.datasets.dataset import Sitting
 from bioauth_lab.datasets.locate import find, locate
 

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from bioauth._errors import InputError
-from bioauth._progress import note
-from bioauth._scoring.calibration import Calibration, calibrate
-from bioauth._scoring.trials import Trials
+from bioauth.internal.errors import InputError
+from bioauth.internal.progress import note
+from bioauth.internal.scoring.calibration import Calibration, calibrate
+from bioauth.internal.scoring.trials import Trials
 from bioauth_lab.datasets import Dataset, load_dataset
 from bioauth_models.checkpoint import Checkpoint
 

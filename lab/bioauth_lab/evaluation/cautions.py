@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from bioauth._model import Model
+from bioauth.internal.model import Model
 from bioauth_lab.evaluation.protocols import Protocol
 
 

@@ -4,10 +4,10 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Iterable
 from pathlib import Path
 
-from bioauth._cli.recordings import add_recording_options
-from bioauth._errors import InputError
-from bioauth._model import Model
-from bioauth._progress import note
+from bioauth.internal.cli import add_recording_options
+from bioauth.internal.errors import InputError
+from bioauth.internal.model import Model
+from bioauth.internal.progress import note
 from bioauth_lab.datasets import Dataset, load_dataset
 
 

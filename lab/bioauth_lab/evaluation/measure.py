@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bioauth._errors import InputError
-from bioauth._model import Model
-from bioauth._scoring.metrics import ErrorCurve
-from bioauth._scoring.resampling import Estimate, Resampler, compared_pairs, shortfall
-from bioauth._scoring.trials import (
+from bioauth.internal.errors import InputError
+from bioauth.internal.model import Model
+from bioauth.internal.scoring.metrics import ErrorCurve
+from bioauth.internal.scoring.resampling import Estimate, Resampler, compared_pairs, shortfall
+from bioauth.internal.scoring.trials import (
     PROBE_SECONDS,
     Readings,
     Trials,
@@ -17,7 +17,7 @@ from bioauth._scoring.trials import (
     score_trials,
     subjects_from,
 )
-from bioauth._signal.analysis import MIN_SECONDS, Analysis
+from bioauth.internal.signal import MIN_SECONDS, Analysis
 from bioauth_lab.datasets import Dataset
 from bioauth_lab.evaluation import spread
 from bioauth_lab.evaluation.cautions import cautions_about

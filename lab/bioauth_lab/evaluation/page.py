@@ -6,8 +6,8 @@ from importlib.resources import files
 
 from matplotlib.figure import Figure
 
-from bioauth._scoring.resampling import RESAMPLES
-from bioauth._scoring.trials import ENROLLMENT_SECONDS, MAX_PROBES, PROBE_SECONDS
+from bioauth.internal.scoring.resampling import RESAMPLES
+from bioauth.internal.scoring.trials import ENROLLMENT_SECONDS, MAX_PROBES, PROBE_SECONDS
 from bioauth_lab.evaluation import plots, tables
 from bioauth_lab.evaluation.charts import rendered
 from bioauth_lab.evaluation.measure import Evaluation, Report

@@ -4,8 +4,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from scipy.special import ndtri
 
-from bioauth._arrays import Floats
-from bioauth._scoring.metrics import ErrorCurve
+from bioauth.internal.arrays import Floats
+from bioauth.internal.scoring.metrics import ErrorCurve
 from bioauth_lab.evaluation.charts import BLUE, GREY, INK, ORANGE, PERCENT, add_legend, new_chart
 from bioauth_lab.evaluation.measure import Evaluation, Report
 

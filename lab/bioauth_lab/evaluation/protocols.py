@@ -4,9 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-from bioauth._errors import InputError
-from bioauth._scoring.trials import Subject, subjects_from
-from bioauth._signal.recording import Recording
+from bioauth import Recording
+from bioauth.internal.errors import InputError
+from bioauth.internal.scoring.trials import Subject, subjects_from
 from bioauth_lab.datasets import Dataset, Sitting, sigd
 
 Pick = Callable[[list[Sitting]], list[Sitting]]

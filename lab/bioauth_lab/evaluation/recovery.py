@@ -4,13 +4,11 @@ import os
 
 import numpy as np
 
-from bioauth._arrays import Floats
-from bioauth._keys import bch
-from bioauth._keys.binding import bind, recover
-from bioauth._keys.biohash import biometric_hash
-from bioauth._progress import track
-from bioauth._scoring.trials import Readings
-from bioauth._signal.analysis import Analysis
+from bioauth.internal.arrays import Floats
+from bioauth.internal.keys import bch, bind, biometric_hash, recover
+from bioauth.internal.progress import track
+from bioauth.internal.scoring.trials import Readings
+from bioauth.internal.signal import Analysis
 
 BINDINGS = 3
 """Enrolments of each person. Each has its own secret and salt, which sway the close calls."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from bioauth._scoring.resampling import Estimate, percent
+from bioauth.internal.scoring.resampling import Estimate, percent
 from bioauth_lab.evaluation.measure import Report
 
 Table = list[list[str]]

@@ -4,8 +4,8 @@ from itertools import product
 
 import numpy as np
 
-from bioauth._errors import InputError
-from bioauth._progress import track
+from bioauth.internal.errors import InputError
+from bioauth.internal.progress import track
 from bioauth_lab.evaluation.tables import aligned
 from bioauth_lab.experiments.bppvfl.methods import METHODS, ROUNDS, Knobs, Roster
 from bioauth_lab.experiments.embedded import embedded_people

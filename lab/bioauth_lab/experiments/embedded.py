@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bioauth._arrays import Floats, Tensors
-from bioauth._progress import track
-from bioauth_lab.experiments.bench import too_little
+from bioauth.internal.arrays import Floats, Tensors
+from bioauth.internal.progress import track
 from bioauth_lab.experiments.experiment import Setup
+from bioauth_lab.experiments.replay import too_little
 from bioauth_lab.simulation.people import prepare_person
 from bioauth_models.tasks.roster import RosterTask, unit_embeddings
 

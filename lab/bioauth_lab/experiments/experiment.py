@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from matplotlib.figure import Figure
 
-from bioauth._arrays import Tensors
-from bioauth._files import write_atomically
-from bioauth._model import Model
+from bioauth.internal.arrays import Tensors
+from bioauth.internal.files import write_atomically
+from bioauth.internal.model import Model
 from bioauth_lab.datasets import Sitting
 from bioauth_lab.evaluation.charts import rendered
 
@@ -27,7 +27,7 @@ class Setup:
     """For an experiment that trains: the weights of `model`."""
 
 
-class Result(NamedTuple):
+class Measurement(NamedTuple):
     setting: str
     method: str
     metric: str
@@ -38,7 +38,7 @@ class Result(NamedTuple):
 
 @dataclass
 class Findings:
-    results: list[Result] = field(default_factory=list)
+    results: list[Measurement] = field(default_factory=list)
     plots: dict[str, Figure] = field(default_factory=dict)
     summary: str = ""
     """Printed in place of the results, where they are too many to read."""
@@ -48,7 +48,8 @@ class Findings:
     ) -> None:
         """Rates are fractions. Leave out a metric that had no cases."""
         self.results += [
-            Result(setting, method, name, float(value), seed) for name, value in metrics.items()
+            Measurement(setting, method, name, float(value), seed)
+            for name, value in metrics.items()
         ]
 
     def write(self, folder: Path, seed: int) -> list[Path]:

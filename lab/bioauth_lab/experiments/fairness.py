@@ -5,19 +5,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bioauth._arrays import Bools, Floats, Ints, Tensors
-from bioauth._progress import track
-from bioauth._protocol.step import Recipe
+from bioauth.internal.arrays import Bools, Floats, Ints, Tensors
+from bioauth.internal.progress import track
 from bioauth_lab.experiments.embedded import Embedded, embedded_people
 from bioauth_lab.experiments.experiment import Findings, Setup
 from bioauth_lab.experiments.sweep import Sweep
-from bioauth_lab.imbalance import metrics, partitions, showing
+from bioauth_lab.imbalance import metrics, partitions, report
 from bioauth_lab.imbalance.sites import SITES, credit, site_fleet
 from bioauth_lab.imbalance.trial import ROUNDS, SEEDS, Fleet
 from bioauth_lab.imbalance.tuned import DefaultRate
 from bioauth_models.strategies import DEFAULT_STRATEGY, FAIRNESS, Strategy, get_strategy
 from bioauth_models.strategies.rbcs_f import RbcsF
 from bioauth_models.tasks.roster import unit_embeddings
+from bioauth_protocol.model_step import Recipe
 
 METHODS = (Strategy(), DefaultRate(), get_strategy(DEFAULT_STRATEGY), *FAIRNESS)
 _CREDITING = ("cgsv", "gtg-shapley", "cgsv-rewards", "fli")
@@ -29,7 +29,7 @@ _FLAKY_EVERY, _MISS_RATE = 3, 0.6
 
 
 @dataclass(frozen=True)
-class Setting:
+class FairnessSetting:
     ratio: float
     """Between the most beats that a wearer has and the fewest."""
     noisy_share: float
@@ -37,10 +37,10 @@ class Setting:
 
 
 SETTINGS = {
-    "default": Setting(100, _NOISY_SHARE),
-    "eps2": Setting(100, _NOISY_SHARE, epsilon=2),
-    "mild": Setting(10, _NOISY_SHARE),
-    "equal": Setting(1, 0),
+    "default": FairnessSetting(100, _NOISY_SHARE),
+    "eps2": FairnessSetting(100, _NOISY_SHARE, epsilon=2),
+    "mild": FairnessSetting(10, _NOISY_SHARE),
+    "equal": FairnessSetting(1, 0),
 }
 
 
@@ -74,7 +74,7 @@ def run(setup: Setup) -> Findings:
 
 
 def fleet_for(
-    people: Sequence[Embedded], network: Tensors, setting: Setting, seed: int
+    people: Sequence[Embedded], network: Tensors, setting: FairnessSetting, seed: int
 ) -> tuple[Fleet, Bools]:
     """One person a device, and which of them have a noisy sensor, in training and test alike."""
     random, size = np.random.default_rng(seed), len(people)
@@ -135,12 +135,12 @@ def _show(findings: Findings) -> None:
         "sites": ["accuracy", "free_rider_rank", "noisy_rank", "reward_correlation"],
     }
     findings.summary = "\n\n".join(
-        showing.table(
+        report.table(
             findings, f"{name}, mean of {SEEDS} seeds", {each: (name, each) for each in columns}
         )
         for name, columns in shown.items()
     )
     panels = [(name, metric) for name in SETTINGS for metric in ("accuracy", "variance")]
-    findings.plots["fairness"] = showing.dot_plot(findings, panels)
+    findings.plots["fairness"] = report.dot_plot(findings, panels)
     shares = [("sites", f"{who}_contribution") for who in ("lowest_honest", "noisy", "free_rider")]
-    findings.plots["contribution"] = showing.dot_plot(findings, shares)
+    findings.plots["contribution"] = report.dot_plot(findings, shares)

@@ -9,16 +9,16 @@ import math
 import numpy as np
 from matplotlib.figure import Figure
 
-from bioauth._arrays import Bools, Floats
-from bioauth._http.identity import noised, similarity
-from bioauth._progress import track
-from bioauth._scoring.metrics import ErrorCurve
-from bioauth._scoring.trials import read_subjects, subjects_from
-from bioauth._signal.analysis import Analysis
+from bioauth.internal.arrays import Bools, Floats
+from bioauth.internal.progress import track
+from bioauth.internal.scoring.metrics import ErrorCurve
+from bioauth.internal.scoring.trials import read_subjects, subjects_from
+from bioauth.internal.signal import Analysis
 from bioauth_lab.evaluation.charts import BLUE, GREY, ORANGE, PERCENT, add_legend, new_chart
-from bioauth_lab.experiments.bench import too_little
 from bioauth_lab.experiments.experiment import Findings, Setup
+from bioauth_lab.experiments.replay import too_little
 from bioauth_models.accounting import noise_for
+from bioauth_protocol.http.identity import noised, similarity
 
 EPSILONS = (0.5, 2, 8, 30, 100, 300, 1000)
 DELTA = 1e-5

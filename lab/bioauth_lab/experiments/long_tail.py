@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bioauth._progress import track
+from bioauth.internal.progress import track
 from bioauth_lab.experiments.embedded import Embedded, embedded_people
 from bioauth_lab.experiments.experiment import Findings, Setup
-from bioauth_lab.imbalance import metrics, partitions, showing
+from bioauth_lab.imbalance import metrics, partitions, report
 from bioauth_lab.imbalance.trial import SEEDS, Fleet
 from bioauth_lab.imbalance.tuned import DefaultRate
 from bioauth_models.strategies import DEFAULT_STRATEGY, LONG_TAIL, Strategy, get_strategy
@@ -21,7 +21,7 @@ _DIRICHLET_ALPHA = 0.5
 
 
 @dataclass(frozen=True)
-class Setting:
+class TailSetting:
     ratio: float = 100
     tail: str = "exponential"
     partition: str = "person"
@@ -29,13 +29,13 @@ class Setting:
 
 
 SETTINGS = {
-    "ir100": Setting(),
-    "ir100-eps2": Setting(epsilon=2),
-    "ir10-eps2": Setting(ratio=10, epsilon=2),
-    "arithmetic": Setting(tail="arithmetic"),
-    "pareto": Setting(tail="pareto"),
-    "3-labels": Setting(partition="labels"),
-    "dirichlet": Setting(partition="dirichlet"),
+    "ir100": TailSetting(),
+    "ir100-eps2": TailSetting(epsilon=2),
+    "ir10-eps2": TailSetting(ratio=10, epsilon=2),
+    "arithmetic": TailSetting(tail="arithmetic"),
+    "pareto": TailSetting(tail="pareto"),
+    "3-labels": TailSetting(partition="labels"),
+    "dirichlet": TailSetting(partition="dirichlet"),
 }
 
 
@@ -59,16 +59,16 @@ def run(setup: Setup) -> Findings:
     detail["own users, 3-labels"] = ("3-labels", "personal_accuracy")
     findings.summary = "\n\n".join(
         [
-            showing.table(findings, f"Macro accuracy, mean of {SEEDS} seeds", macro),
-            showing.table(findings, "Along the tail of ir100", detail),
+            report.table(findings, f"Macro accuracy, mean of {SEEDS} seeds", macro),
+            report.table(findings, "Along the tail of ir100", detail),
         ]
     )
-    findings.plots["long-tail"] = showing.dot_plot(findings, list(macro.values()))
-    findings.plots["shots"] = showing.dot_plot(findings, list(shots.values()))
+    findings.plots["long-tail"] = report.dot_plot(findings, list(macro.values()))
+    findings.plots["shots"] = report.dot_plot(findings, list(shots.values()))
     return findings
 
 
-def fleet_for(people: Sequence[Embedded], setting: Setting, seed: int) -> Fleet:
+def fleet_for(people: Sequence[Embedded], setting: TailSetting, seed: int) -> Fleet:
     random, size = np.random.default_rng(seed), len(people)
     available = np.array([len(person.training) for person in people])
     counts = partitions.tailed_counts(available, setting.tail, setting.ratio, random)

@@ -11,19 +11,19 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from bioauth import Lockout, Recording, SignalError, Status
-from bioauth._progress import track
-from bioauth._scoring.trials import ENROLLMENT_SECONDS, PROBE_SECONDS
+from bioauth.internal.progress import track
+from bioauth.internal.scoring.trials import ENROLLMENT_SECONDS, PROBE_SECONDS
 from bioauth_lab.datasets import Sitting
 from bioauth_lab.evaluation.charts import BLUE, ORANGE, PERCENT, SKY, add_legend, new_chart
-from bioauth_lab.experiments.bench import (
+from bioauth_lab.experiments.experiment import Findings, Setup
+from bioauth_lab.experiments.replay import (
     HOUR,
     WEARER,
-    Device,
     RememberingModel,
+    ReplayedWearable,
     new_device,
     too_little,
 )
-from bioauth_lab.experiments.experiment import Findings, Setup
 
 METHODS = ("daily-refresh", "enrolment-only")
 _REQUEST_EVERY_SECONDS = 60.0
@@ -71,7 +71,9 @@ def _days(sittings: list[Sitting]) -> list[list[Recording]]:
     return [[sitting.recording for sitting in day] for _, day in days]
 
 
-def _live(device: Device, days: list[list[Recording]], *, refresh: bool) -> list[tuple[str, Tally]]:
+def _live(
+    device: ReplayedWearable, days: list[list[Recording]], *, refresh: bool
+) -> list[tuple[str, Tally]]:
     """A tally for each day. Someone who fails to enrol tries again the next morning."""
     code, tallies = None, []
     for morning, *later in days:
@@ -95,7 +97,7 @@ def _live(device: Device, days: list[list[Recording]], *, refresh: bool) -> list
     return tallies
 
 
-def _sit(device: Device, recording: Recording, code: str) -> Tally:
+def _sit(device: ReplayedWearable, recording: Recording, code: str) -> Tally:
     tally: Tally = Counter()
     due, previous = _FIRST_REQUEST_SECONDS, Status.COLLECTING
     for now, status in device.wear(recording):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from bioauth import Recording
-from bioauth._arrays import Floats
+from bioauth.internal.arrays import Floats
 
 _LEVEL_SECONDS = 10.0
 _BEAT_SECONDS = 1.5

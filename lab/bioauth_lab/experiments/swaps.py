@@ -9,20 +9,19 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from bioauth import Lockout, Recording, SignalError, Status
-from bioauth._model import Model
-from bioauth._progress import track
-from bioauth._scoring.trials import ENROLLMENT_SECONDS
-from bioauth._wearing.probe import analyse_enrollment
-from bioauth._wearing.tracker import HOP_SECONDS
+from bioauth.internal.authentication import HOP_SECONDS, analyse_enrollment
+from bioauth.internal.model import Model
+from bioauth.internal.progress import track
+from bioauth.internal.scoring.trials import ENROLLMENT_SECONDS
 from bioauth_lab.evaluation.charts import BLUE, GREY, INK, PERCENT, add_legend, new_chart
-from bioauth_lab.experiments.bench import (
+from bioauth_lab.experiments.experiment import Findings, Setup
+from bioauth_lab.experiments.replay import (
     HOUR,
-    Device,
     RememberingModel,
+    ReplayedWearable,
     new_device,
     too_little,
 )
-from bioauth_lab.experiments.experiment import Findings, Setup
 from bioauth_lab.experiments.splicing import splice, unbroken
 
 DEADLINE_SECONDS = 30.0
@@ -84,7 +83,7 @@ def _wearer(model: Model, recording: Recording) -> _Wearer | None:
 
 
 def _swap(
-    device: Device, wearer: _Wearer, newcomer: _Wearer, random: np.random.Generator
+    device: ReplayedWearable, wearer: _Wearer, newcomer: _Wearer, random: np.random.Generator
 ) -> _Swap | None:
     """None if a signal is broken, or if the wearer didn't hold the key at the join."""
     rate, length = wearer.recording.rate, _WATCH_SECONDS + HOP_SECONDS

@@ -1,4 +1,4 @@
-"""Rounds without the sealing: the same task, strategy, noise, rounding and step, far sooner.
+"""Rounds without encryption: the same task, strategy, noise, rounding and step, far sooner.
 
 The noise is seeded, so that methods are compared on equal luck. Nothing here is private.
 """
@@ -9,16 +9,16 @@ from functools import cache
 
 import numpy as np
 
-from bioauth._arrays import Floats, Tensors
-from bioauth._protocol.records import Terms
-from bioauth._protocol.reports import split_update
-from bioauth._protocol.step import Recipe, apply_step, weighted_total
-from bioauth._sealing.quantise import LIMIT, Quantiser
+from bioauth.internal.arrays import Floats, Tensors
 from bioauth_lab.simulation.settings import MAX_TRAINING_BEATS
 from bioauth_models.accounting import noise_for
-from bioauth_models.strategies.base import Notes, Round, Seats, Site
+from bioauth_models.strategies.base import ClosingRound, Notes, Seats, Site
 from bioauth_models.strategies.serving import seated
 from bioauth_models.tasks import LocalData, Task
+from bioauth_protocol.crypto.quantise import LIMIT, Quantiser
+from bioauth_protocol.model_step import Recipe, apply_step, weighted_total
+from bioauth_protocol.records import Terms
+from bioauth_protocol.reports import split_update
 
 DELTA = 1e-5
 
@@ -75,7 +75,9 @@ class Sweep:
         names = [str(device) for device in range(len(self.devices))]
         recipe, seats = seated(strategy, self.task.recipe(self.state), self.notes, names, least)
         sites, reports = self._collect(recipe, seats, least)
-        review = strategy.review(Round(self.state, recipe, seats, self.notes, sites, reports))
+        review = strategy.review(
+            ClosingRound(self.state, recipe, seats, self.notes, sites, reports)
+        )
         self.notes = review.notes
         self.counted.append([int(device) for site in sites for device in site.devices])
         if sites:

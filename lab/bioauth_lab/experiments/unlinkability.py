@@ -13,16 +13,21 @@ from matplotlib.figure import Figure
 from scipy.stats import mannwhitneyu
 
 from bioauth import Recording, SignalError
-from bioauth._arrays import Bools, Floats
-from bioauth._keys import bch
-from bioauth._keys.biohash import biometric_hash
-from bioauth._model import Model
-from bioauth._progress import track
-from bioauth._scoring.trials import ENROLLMENT_SECONDS
-from bioauth._wearing.probe import analyse_enrollment
+from bioauth.internal.arrays import Bools, Floats
+from bioauth.internal.authentication import analyse_enrollment
+from bioauth.internal.keys import bch, biometric_hash
+from bioauth.internal.model import Model
+from bioauth.internal.progress import track
+from bioauth.internal.scoring.trials import ENROLLMENT_SECONDS
 from bioauth_lab.evaluation.charts import BLUE, ORANGE, PERCENT, add_legend, new_chart
-from bioauth_lab.experiments.bench import WEARER, Device, RememberingModel, new_device, too_little
 from bioauth_lab.experiments.experiment import Findings, Setup
+from bioauth_lab.experiments.replay import (
+    WEARER,
+    RememberingModel,
+    ReplayedWearable,
+    new_device,
+    too_little,
+)
 
 PAIRS = 500
 
@@ -68,7 +73,7 @@ def _enrollable(model: Model, setup: Setup) -> list[tuple[Recording, Floats]]:
     return people
 
 
-def _enroll_and_revoke(device: Device, recording: Recording) -> tuple[Bools, bytes]:
+def _enroll_and_revoke(device: ReplayedWearable, recording: Recording) -> tuple[Bools, bytes]:
     public_key = device.auth.enroll(WEARER, recording).public_key
     offset = np.frombuffer(device.templates[0].helper.offset, dtype=np.uint8)
     device.auth.remove(WEARER)

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from bioauth._arrays import Bools, Floats, Ints
+from bioauth.internal.arrays import Bools, Floats, Ints
 from bioauth_models.strategies.astraea import distance_from_even
 
 MANY_SHOT, FEW_SHOT = 100, 20

@@ -5,8 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from bioauth._arrays import Floats, Tensors
-from bioauth._protocol.step import Recipe
+from bioauth.internal.arrays import Floats, Tensors
 from bioauth_lab.experiments.embedded import Embedded
 from bioauth_lab.experiments.sweep import Sweep
 from bioauth_lab.imbalance import metrics, partitions
@@ -14,6 +13,7 @@ from bioauth_lab.imbalance.trial import Fleet
 from bioauth_models.strategies import Strategy
 from bioauth_models.strategies.base import HEAD, Notes
 from bioauth_models.tasks.roster import unit_embeddings
+from bioauth_protocol.model_step import Recipe
 
 SITES = 5
 NOISY, FREE_RIDER = 3, 4

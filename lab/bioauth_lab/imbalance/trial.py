@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bioauth._arrays import Floats, Ints, Tensors
+from bioauth.internal.arrays import Floats, Ints, Tensors
 from bioauth_lab.experiments.embedded import EmbeddedRoster
 from bioauth_lab.experiments.sweep import Sweep, terms_for
 from bioauth_lab.imbalance import metrics

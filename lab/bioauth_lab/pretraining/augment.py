@@ -9,7 +9,7 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from bioauth._arrays import Floats
+from bioauth.internal.arrays import Floats
 from bioauth_lab.pretraining.pool import CLIP_SAMPLES, RATE
 
 Response = NDArray[np.complexfloating[Any, Any]]

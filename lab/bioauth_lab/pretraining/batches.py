@@ -11,9 +11,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.random import Generator
 
-from bioauth._arrays import Floats, Ints
+from bioauth.internal.arrays import Floats, Ints
 from bioauth_lab.pretraining import augment
-from bioauth_lab.pretraining.pool import RATE, Wearer
+from bioauth_lab.pretraining.pool import RATE, TrainingPerson
 from bioauth_models.beats import kept_beats
 
 GROUP_SIZE = 16
@@ -31,16 +31,16 @@ _FAR_SHARE = 0.15
 
 
 @dataclass(frozen=True)
-class Source:
+class TrainingSet:
     """The people of one data set. Each source is drawn equally often."""
 
-    wearers: list[Wearer]
+    wearers: list[TrainingPerson]
     high_passed: bool = False
     """Whether its sensor filtered away the slow part of the pulse."""
 
 
 class Batches:
-    def __init__(self, sources: Sequence[Source], random: Generator) -> None:
+    def __init__(self, sources: Sequence[TrainingSet], random: Generator) -> None:
         self._sources = sources
         self._random = random
         self._groups: deque[Floats] = deque(maxlen=_GROUPS_REMEMBERED)
@@ -60,7 +60,7 @@ class Batches:
         return [self._groups[at][:, :, beats] for at in chosen]
 
 
-def _group(source: Source, random: Generator) -> list[list[Floats]]:
+def _group(source: TrainingSet, random: Generator) -> list[list[Floats]]:
     chosen = np.resize(random.permutation(len(source.wearers)), GROUP_SIZE)
     wearers = [source.wearers[at] for at in chosen]
     clips = np.concatenate([each.clips[_two_moments(each, random)] for each in wearers])
@@ -81,7 +81,7 @@ def _group(source: Source, random: Generator) -> list[list[Floats]]:
     ]
 
 
-def _two_moments(wearer: Wearer, random: Generator) -> Ints:
+def _two_moments(wearer: TrainingPerson, random: Generator) -> Ints:
     """Two clips that don't overlap: mostly minutes apart, sometimes from any time or day."""
     first = random.integers(len(wearer.clips))
     apart = np.abs(wearer.seconds - wearer.seconds[first])

@@ -7,9 +7,9 @@ from fractions import Fraction
 import numpy as np
 from scipy.signal import resample_poly
 
-from bioauth._arrays import Floats, Ints
-from bioauth._signal.recording import Recording
-from bioauth._synthetic import SyntheticPerson
+from bioauth import Recording
+from bioauth.internal.arrays import Floats, Ints
+from bioauth.internal.synthetic import SyntheticPerson
 from bioauth_models.beats import kept_beats
 
 # The front end keeps nothing above 13 Hz, and runs faster on fewer samples.
@@ -24,7 +24,7 @@ _SYNTHETIC_DRIFT = 0.1
 
 
 @dataclass(frozen=True)
-class Wearer:
+class TrainingPerson:
     clips: Floats
     """(clips, CLIP_SAMPLES), in order of time."""
     sittings: Ints
@@ -33,7 +33,7 @@ class Wearer:
     """For each clip, its start in that recording."""
 
 
-def wearer_from(recordings: Sequence[Recording]) -> Wearer | None:
+def wearer_from(recordings: Sequence[Recording]) -> TrainingPerson | None:
     """None if the recordings hold too little pulse to learn from."""
     found = [
         (clip, sitting, start)
@@ -43,10 +43,10 @@ def wearer_from(recordings: Sequence[Recording]) -> Wearer | None:
     if len(found) < 2:
         return None
     clips, sittings, seconds = map(np.array, zip(*found, strict=True))
-    return Wearer(clips.astype(np.float32), sittings, seconds)
+    return TrainingPerson(clips.astype(np.float32), sittings, seconds)
 
 
-def synthetic_wearer(number: int) -> Wearer | None:
+def synthetic_wearer(number: int) -> TrainingPerson | None:
     person = SyntheticPerson.numbered(_FIRST_SYNTHETIC + number)
     sittings = [
         person.later(each, _SYNTHETIC_DRIFT).samples(CLIP_SAMPLES / RATE, rate=RATE, sitting=each)

@@ -8,13 +8,13 @@ from typing import Any
 
 import torch
 
-from bioauth._errors import InputError
-from bioauth._model import Model
-from bioauth._progress import note, track
-from bioauth._scoring.calibration import calibrate
-from bioauth._scoring.trials import Subject, score_trials, subjects_from
+from bioauth.internal.errors import InputError
+from bioauth.internal.model import Model
+from bioauth.internal.progress import note, track
+from bioauth.internal.scoring.calibration import calibrate
+from bioauth.internal.scoring.trials import Subject, score_trials, subjects_from
 from bioauth_lab.datasets import Dataset
-from bioauth_lab.pretraining.batches import GROUP_SIZE, Source
+from bioauth_lab.pretraining.batches import GROUP_SIZE, TrainingSet
 from bioauth_lab.pretraining.pool import synthetic_wearer, wearer_from
 from bioauth_lab.pretraining.trainer import train
 from bioauth_models.checkpoint import Checkpoint
@@ -34,14 +34,14 @@ _ADAPTING_LEARNING_RATE = 5e-4
 
 
 @dataclass(frozen=True)
-class Settings:
+class PretrainingSettings:
     steps: int
     holdout: float
     seed: int
 
 
 def pretrain(
-    datasets: Sequence[Dataset], start: Checkpoint | None, settings: Settings, out: Path
+    datasets: Sequence[Dataset], start: Checkpoint | None, settings: PretrainingSettings, out: Path
 ) -> Checkpoint:
     """Train from `start`, or from scratch. An interrupted run goes on from its file in `out`."""
     training, held_out = zip(*(_split(each, start, settings) for each in datasets), strict=True)
@@ -79,7 +79,7 @@ def pretrain(
 
 
 def _split(
-    dataset: Dataset, start: Checkpoint | None, settings: Settings
+    dataset: Dataset, start: Checkpoint | None, settings: PretrainingSettings
 ) -> tuple[Dataset, Dataset]:
     """Who trains, and who is held out: never test people, nor anyone whom the start saw."""
     allowed = dataset.training()
@@ -95,7 +95,7 @@ def _split(
     return allowed.of(set(allowed.people) - set(held_out.people)), held_out
 
 
-def _source(dataset: Dataset) -> Source:
+def _source(dataset: Dataset) -> TrainingSet:
     people = dataset.recordings()
     found = {name: wearer_from(people[name]) for name in track(people, f"Cutting {dataset.name}")}
     wearers = [wearer for wearer in found.values() if wearer]
@@ -106,12 +106,12 @@ def _source(dataset: Dataset) -> Source:
         )
     if unusable := [name for name, wearer in found.items() if wearer is None]:
         note(f"Too little clear pulse to train on: {', '.join(map(repr, unusable))}")
-    return Source(wearers, high_passed=dataset.name in _EMPATICA_SETS)
+    return TrainingSet(wearers, high_passed=dataset.name in _EMPATICA_SETS)
 
 
-def _synthetic_source(steps: int) -> Source:
+def _synthetic_source(steps: int) -> TrainingSet:
     numbers = track(range(min(_SYNTHETIC_PEOPLE, GROUP_SIZE * steps)), "Making synthetic people")
-    return Source([wearer for number in numbers if (wearer := synthetic_wearer(number))])
+    return TrainingSet([wearer for number in numbers if (wearer := synthetic_wearer(number))])
 
 
 def _identity(checkpoint: Checkpoint) -> str:

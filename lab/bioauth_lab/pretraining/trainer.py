@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import torch
 
-from bioauth._progress import track
-from bioauth_lab.pretraining.batches import Batches, Source
+from bioauth.internal.progress import track
+from bioauth_lab.pretraining.batches import Batches, TrainingSet
 from bioauth_lab.pretraining.loss import matching_loss
 from bioauth_models.network import PulseNetwork
 
@@ -19,7 +19,7 @@ _SAVE_EVERY = 250
 
 def train(
     network: PulseNetwork,
-    sources: Sequence[Source],
+    sources: Sequence[TrainingSet],
     steps: range,
     *,
     learning_rate: float,

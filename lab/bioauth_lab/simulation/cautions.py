@@ -4,13 +4,13 @@ from collections import Counter
 
 import numpy as np
 
-from bioauth._arrays import Floats, Tensors
-from bioauth._protocol.records import Terms
-from bioauth._protocol.step import Recipe
-from bioauth._sealing.quantise import Quantiser, within_norm
+from bioauth.internal.arrays import Floats, Tensors
 from bioauth_lab.datasets import Dataset
 from bioauth_models.checkpoint import Checkpoint
 from bioauth_models.tasks import LocalData, Task
+from bioauth_protocol.crypto.quantise import Quantiser, within_norm
+from bioauth_protocol.model_step import Recipe
+from bioauth_protocol.records import Terms
 
 _TINY_COHORT = 3
 
@@ -75,8 +75,8 @@ class ClampWatch:
     def contribute(self, state: Tensors, recipe: Recipe, data: LocalData) -> Floats:
         update = self._task.contribute(state, recipe, data)
         self.counts["updates"] += 1
-        sealed = within_norm(update, self._max_norm)[: recipe.length]
-        self.counts["clamped"] += bool(np.abs(sealed).max() > self._largest)
+        encrypted = within_norm(update, self._max_norm)[: recipe.length]
+        self.counts["clamped"] += bool(np.abs(encrypted).max() > self._largest)
         return update
 
     def warnings(self, counts: Counter[str]) -> dict[str, str]:

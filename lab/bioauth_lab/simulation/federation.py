@@ -4,26 +4,26 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from bioauth._arrays import Tensors
-from bioauth._protocol.attachments import ATTACHMENTS_FOLDER, Attachments
-from bioauth._protocol.messages import Cohort
-from bioauth._protocol.records import Erasure, Result, Terms
-from bioauth._protocol.signing import ServerKey, sign
-from bioauth._protocol.wire import attach, decode, detach, digest
-from bioauth._sealing import ciphertext
+from bioauth.internal.arrays import Tensors
 from bioauth_lab.simulation.participant import Mirror, Participant, Standing
 from bioauth_lab.simulation.workers import Workers
 from bioauth_models.tasks import Task
-from bioauth_server.aggregator.aggregator import Aggregator
-from bioauth_server.central.coordinator import Coordinator
+from bioauth_protocol.attachments import ATTACHMENTS_FOLDER, Attachments
+from bioauth_protocol.crypto import ciphertext
+from bioauth_protocol.messages import Cohort
+from bioauth_protocol.records import Erasure, Result, Terms
+from bioauth_protocol.signing import ServerKey, sign
+from bioauth_protocol.wire import attach, decode, detach, digest
+from bioauth_server.central.server import CentralServer
+from bioauth_server.edge.server import EdgeServer
 
 _ROUND_SECONDS = 7 * 24 * 3600  # one slow machine plays every part
 
 
 @dataclass(frozen=True)
-class Member:
+class SimulatedMember:
     id: bytes
-    edge: Aggregator
+    edge: EdgeServer
 
 
 class Federation:
@@ -33,13 +33,13 @@ class Federation:
         self, folder: Path, task: Task, state: Tensors, edges: int, workers: Workers
     ) -> None:
         self._folder, self._workers = folder, workers
-        self.central = Coordinator(folder / "central", task, first_state=state)
+        self.central = CentralServer(folder / "central", task, first_state=state)
         self.edges = [
-            Aggregator(folder / f"edge{n}", self.central.federation) for n in range(edges)
+            EdgeServer(folder / f"edge{n}", self.central.federation) for n in range(edges)
         ]
         for edge in self.edges:
             self.central.register_edge(edge.public_key)
-        self.members: dict[int, Member] = {}
+        self.members: dict[int, SimulatedMember] = {}
         self.standings: dict[int, Standing] = {}
         self.update_bytes = 0
         self._followed = 0
@@ -50,7 +50,7 @@ class Federation:
         invites = {n: (self.central.invite(label=label),) for n, label in enumerate(labels)}
         for n, request in self._workers.ask(Participant.join, invites, "Joining").items():
             edge = self.edges[places[n] % len(self.edges)]
-            self.members[n] = Member(self.central.join(request), edge)
+            self.members[n] = SimulatedMember(self.central.join(request), edge)
         # Every device would check the same joins, which is quadratic work for one machine.
         mirror = self.mirror(0)
         head = self._workers.ask(Participant.follow, {0: (mirror,)}, "Reading the log")[0]

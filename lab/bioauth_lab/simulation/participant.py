@@ -6,15 +6,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from bioauth import Authenticator, LockedOut, NotRecognized, SignalError, UnlockedKey
-from bioauth._model import Model
-from bioauth._protocol.attachments import Attachments
-from bioauth._protocol.chain import Head
+from bioauth.internal.model import Model
 from bioauth_edge.device import Device
-from bioauth_edge.journal import Journal
+from bioauth_edge.device_state import Journal
 from bioauth_edge.ledger import Spent
 from bioauth_edge.policy import Policy
 from bioauth_lab.simulation.cautions import ClampWatch
 from bioauth_lab.simulation.people import Person
+from bioauth_protocol.attachments import Attachments
+from bioauth_protocol.chain import Head
 
 _USER = "wearer"
 _ATTEMPTS = 3

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bioauth._arrays import Floats
-from bioauth._errors import SignalError
-from bioauth._model import Model
-from bioauth._scoring.trials import ENROLLMENT_SECONDS, PROBE_SECONDS
-from bioauth._signal.analysis import Analysis, analyse
-from bioauth._signal.recording import Recording
-from bioauth._wearing.probe import analyse_enrollment
+from bioauth import Recording
+from bioauth.internal.arrays import Floats
+from bioauth.internal.authentication import analyse_enrollment
+from bioauth.internal.errors import SignalError
+from bioauth.internal.model import Model
+from bioauth.internal.scoring.trials import ENROLLMENT_SECONDS, PROBE_SECONDS
+from bioauth.internal.signal import Analysis, analyse
 from bioauth_lab.simulation.settings import MAX_TRAINING_BEATS
 
 _ROSTER_TRAINING_SHARE = 0.6
@@ -60,20 +60,20 @@ def prepare_person(
 
 
 @dataclass(frozen=True)
-class _Piece:
+class _TimeSlice:
     name: str
     start: float
     """Seconds into the person's time, with their recordings laid end to end."""
     recording: Recording
 
 
-def _between(recordings: list[Recording], start: float, stop: float) -> list[_Piece]:
+def _between(recordings: list[Recording], start: float, stop: float) -> list[_TimeSlice]:
     pieces, offset = [], 0.0
     for number, recording in enumerate(recordings):
         first, last = max(start - offset, 0.0), min(stop - offset, recording.seconds)
         if last - first >= PROBE_SECONDS:
             window = recording.window(first, last)
-            pieces.append(_Piece(f"recording {number}", offset + first, window))
+            pieces.append(_TimeSlice(f"recording {number}", offset + first, window))
         offset += recording.seconds
     return pieces
 
@@ -87,7 +87,7 @@ def _windows(recording: Recording, seconds: float) -> Iterator[tuple[float, Reco
 
 
 def _first_good_minute(
-    model: Model, pieces: list[_Piece]
+    model: Model, pieces: list[_TimeSlice]
 ) -> tuple[Recording, Analysis, float] | None:
     for piece in pieces:
         for stop, minute in _windows(piece.recording, ENROLLMENT_SECONDS):
@@ -96,7 +96,7 @@ def _first_good_minute(
     return None
 
 
-def _beats(model: Model, pieces: list[_Piece], channel: str) -> dict[str, Floats]:
+def _beats(model: Model, pieces: list[_TimeSlice], channel: str) -> dict[str, Floats]:
     beats = {}
     for piece in pieces:
         with suppress(SignalError):

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, replace
 
-from bioauth._arrays import Tensors
-from bioauth._model import Model
-from bioauth._scoring.calibration import calibrate
-from bioauth._scoring.trials import score_trials, subjects_from
+from bioauth.internal.arrays import Tensors
+from bioauth.internal.model import Model
+from bioauth.internal.scoring.calibration import calibrate
+from bioauth.internal.scoring.trials import score_trials, subjects_from
 from bioauth_lab.datasets import Dataset
 from bioauth_lab.simulation.testing import FALSE_ACCEPT_RATE
 from bioauth_models.checkpoint import Checkpoint
@@ -13,7 +13,7 @@ from bioauth_models.export import to_onnx
 
 
 @dataclass(frozen=True)
-class Release:
+class SimulatedRelease:
     checkpoint: Checkpoint
     threshold_method: str
     warnings: dict[str, str]
@@ -21,7 +21,7 @@ class Release:
 
 def release(
     start: Checkpoint, tensors: Tensors, trained_on: Dataset, provenance: dict[str, object]
-) -> Release:
+) -> SimulatedRelease:
     manifest = {
         **start.manifest,
         "people": sorted(start.people.union(trained_on.people)),
@@ -32,7 +32,9 @@ def release(
     checkpoint = Checkpoint(tensors, manifest, start.threshold)
     model = Model(to_onnx(checkpoint))
     if model.embedding_id == Model(to_onnx(start)).embedding_id:
-        return Release(checkpoint, "kept from the start, since the embedding didn't change", {})
+        return SimulatedRelease(
+            checkpoint, "kept from the start, since the embedding didn't change", {}
+        )
 
     people = trained_on.training()
     trials = score_trials(model, subjects_from(people.recordings()))
@@ -46,7 +48,7 @@ def release(
         "The threshold comes from the devices' own recordings, outside the privacy budget, and "
         "may be lax for new people. Before use, run 'bioauth calibrate' on other people."
     )
-    return Release(
+    return SimulatedRelease(
         replace(checkpoint, manifest=manifest, threshold=result.threshold),
         method,
         {**result.warnings, "threshold_from_training_people": caution},

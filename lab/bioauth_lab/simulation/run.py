@@ -11,29 +11,29 @@ from typing import Any
 
 import numpy as np
 
-from bioauth._arrays import Tensors
-from bioauth._errors import InputError
-from bioauth._files import write_atomically, write_json
-from bioauth._model import Model
-from bioauth._progress import note
-from bioauth._protocol.attachments import LOG_FILE
-from bioauth._protocol.erasure import summary
-from bioauth._protocol.records import Result
-from bioauth._protocol.signing import SIGNATURE_BYTES
-from bioauth._sealing.commitment import COMMITMENT_BYTES
+from bioauth.internal.arrays import Tensors
+from bioauth.internal.errors import InputError
+from bioauth.internal.files import write_atomically, write_json
+from bioauth.internal.model import Model
+from bioauth.internal.progress import note
 from bioauth_lab.datasets import Dataset
 from bioauth_lab.simulation.cautions import ClampWatch, cautions_before
 from bioauth_lab.simulation.federation import Federation
 from bioauth_lab.simulation.participant import Participant
 from bioauth_lab.simulation.people import prepare_person
 from bioauth_lab.simulation.plot import progress_plot
-from bioauth_lab.simulation.release import Release, release
-from bioauth_lab.simulation.settings import Settings
+from bioauth_lab.simulation.release import SimulatedRelease, release
+from bioauth_lab.simulation.settings import SimulationSettings
 from bioauth_lab.simulation.testing import FleetTest, RosterTest, Scores, split_for_fleet
 from bioauth_lab.simulation.workers import Workers
 from bioauth_models.checkpoint import CHECKPOINT_NAME, Checkpoint, pick_start
 from bioauth_models.export import MODEL_NAME, to_onnx, write_model
 from bioauth_models.tasks import get_task
+from bioauth_protocol.attachments import LOG_FILE
+from bioauth_protocol.crypto.commitment import COMMITMENT_BYTES
+from bioauth_protocol.erasure_record import summary
+from bioauth_protocol.records import Result
+from bioauth_protocol.signing import SIGNATURE_BYTES
 
 REPORT_FILE = "report.json"
 PLOT_FILE = "progress.png"
@@ -43,7 +43,7 @@ _SCORED_ROUNDS = 4
 
 
 def simulate(
-    dataset: Dataset, settings: Settings, out: Path, *, cheat_in_round: int | None = None
+    dataset: Dataset, settings: SimulationSettings, out: Path, *, cheat_in_round: int | None = None
 ) -> dict[str, Any]:
     """Run the rounds, write the model, log, plot and report to `out`, and return the report."""
     if not (out / LOG_FILE).exists() and any(
@@ -58,7 +58,7 @@ def simulate(
 
 
 class _Simulation:
-    def __init__(self, dataset: Dataset, settings: Settings, stack: ExitStack) -> None:
+    def __init__(self, dataset: Dataset, settings: SimulationSettings, stack: ExitStack) -> None:
         self._began = time.monotonic()
         self._dataset, self._settings = dataset, settings
         self._task = get_task(settings.task, settings.strategy)
@@ -202,7 +202,7 @@ class _Simulation:
     def _report(
         self,
         federation: Federation,
-        released: Release,
+        released: SimulatedRelease,
         before: Scores,
         after: Scores,
     ) -> dict[str, Any]:

@@ -2,15 +2,15 @@
 
 from dataclasses import dataclass, replace
 
-from bioauth._errors import InputError
-from bioauth._protocol.forgetting import LEVELS
-from bioauth._protocol.records import MAX_MIN_COHORT, Terms
+from bioauth.internal.errors import InputError
 from bioauth_edge.ledger import Charge, spent
 from bioauth_edge.policy import TIERS, Policy
 from bioauth_lab.simulation.workers import core_count
 from bioauth_models.accounting import check_budget, noise_for
 from bioauth_models.strategies import DEFAULT_STRATEGY, check_fit, get_strategy
 from bioauth_models.strategies.serving import check_terms
+from bioauth_protocol.erasure_request import LEVELS
+from bioauth_protocol.records import MAX_MIN_COHORT, Terms
 
 MAX_TRAINING_BEATS = 400
 MAX_ROUNDS = 1000
@@ -20,7 +20,7 @@ _UPDATES_A_WORKER = 20
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
+class SimulationSettings:
     task: str = "fleet"
     strategy: str = DEFAULT_STRATEGY
     rounds: int = 20

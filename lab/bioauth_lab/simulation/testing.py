@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bioauth._arrays import Floats, Tensors
-from bioauth._errors import InputError
-from bioauth._model import Model
-from bioauth._scoring.metrics import ErrorCurve
-from bioauth._scoring.trials import Subject, score_trials, subjects_from
+from bioauth.internal.arrays import Floats, Tensors
+from bioauth.internal.errors import InputError
+from bioauth.internal.model import Model
+from bioauth.internal.scoring.metrics import ErrorCurve
+from bioauth.internal.scoring.trials import Subject, score_trials, subjects_from
 from bioauth_lab.datasets import Dataset
 from bioauth_lab.evaluation import protocols
 from bioauth_lab.simulation.people import Person

@@ -14,9 +14,9 @@ from functools import lru_cache
 from multiprocessing.reduction import ForkingPickler
 from typing import Any, TypeVar
 
-from bioauth._errors import BioAuthError
-from bioauth._model import Model
-from bioauth._progress import track
+from bioauth.internal.errors import BioAuthError
+from bioauth.internal.model import Model
+from bioauth.internal.progress import track
 from bioauth_lab.threads import ONE_THREAD, one_thread
 
 Answer = TypeVar("Answer")

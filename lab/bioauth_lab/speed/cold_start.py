@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from bioauth._errors import BioAuthError
+from bioauth.internal.errors import BioAuthError
 from bioauth_lab.speed.measuring import Figure, Measured, beside, best_seconds, in_seconds
 from bioauth_lab.speed.wearer import RATE, USER, enrolled_wearer
 from bioauth_lab.threads import ONE_THREAD

@@ -4,12 +4,12 @@ import secrets
 import time
 from dataclasses import dataclass
 
-from bioauth._protocol.messages import Receipt
-from bioauth._protocol.signing import ServerKey, check_signature, sign
-from bioauth._protocol.wire import digest, encode
-from bioauth._sealing.commitment import ORDER, check_commitment, commit
+from bioauth_lab.speed.encryption import any_update
 from bioauth_lab.speed.measuring import Figure, Measured
-from bioauth_lab.speed.sealing import any_update
+from bioauth_protocol.crypto.commitment import ORDER, check_commitment, commit
+from bioauth_protocol.messages import Receipt
+from bioauth_protocol.signing import ServerKey, check_signature, sign
+from bioauth_protocol.wire import digest, encode
 
 DIMENSIONS = (1_000, 10_000, 100_000, 1_000_000)
 

@@ -5,10 +5,10 @@ import tempfile
 from pathlib import Path
 
 from bioauth import Recording
-from bioauth._synthetic import SyntheticPerson
+from bioauth.internal.synthetic import SyntheticPerson
 from bioauth_lab.datasets import Dataset, Sitting
 from bioauth_lab.simulation.run import simulate
-from bioauth_lab.simulation.settings import Settings
+from bioauth_lab.simulation.settings import SimulationSettings
 from bioauth_lab.simulation.workers import core_count
 from bioauth_lab.speed.measuring import Figure, Measured
 
@@ -40,7 +40,7 @@ def measure(seconds: float) -> Measured:
 
 def _simulated(devices: int) -> dict[str, float]:
     sittings = [_sitting(n, is_test=n < _TEST_PEOPLE) for n in range(_TEST_PEOPLE + devices)]
-    settings = Settings(rounds=_ROUNDS, init="shipped", workers=core_count())
+    settings = SimulationSettings(rounds=_ROUNDS, init="shipped", workers=core_count())
     with tempfile.TemporaryDirectory(prefix="bioauth-") as out:
         began = os.times()
         report = simulate(Dataset("synthetic", sittings), settings, Path(out))

@@ -12,13 +12,13 @@ from opacus.layers import DPLSTM
 from opacus.optimizers import DPOptimizer
 from torch import Tensor, nn
 
-from bioauth._sealing.randomness import standard_normal
-from bioauth._synthetic import SyntheticPerson
+from bioauth.internal.synthetic import SyntheticPerson
 from bioauth_lab.speed.measuring import Figure, Measured, beside, best_seconds, in_seconds
 from bioauth_models.beats import kept_beats
 from bioauth_models.checkpoint import Checkpoint
 from bioauth_models.gradients import clipped_sum
 from bioauth_models.network import PulseNetwork
+from bioauth_protocol.crypto.randomness import standard_normal
 
 BATCH = 64
 _RATE = 64.0

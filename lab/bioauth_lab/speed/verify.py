@@ -4,7 +4,7 @@ import time
 import warnings
 
 from bioauth import Authenticator, Recording
-from bioauth._errors import MissingExtra
+from bioauth.internal.errors import MissingExtra
 from bioauth_lab.speed.measuring import Figure, Measured, beside, best_seconds, in_seconds
 from bioauth_lab.speed.wearer import RATE, USER, enrolled_wearer
 

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from bioauth import Authenticator, BioAuthError, Recording
-from bioauth._arrays import Floats
-from bioauth._synthetic import SyntheticPerson
+from bioauth.internal.arrays import Floats
+from bioauth.internal.synthetic import SyntheticPerson
 
 USER = "wearer"
 RATE = 125

@@ -7,8 +7,8 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from bioauth._arrays import Floats
-from bioauth._model import METADATA_KEY, Model
+from bioauth.internal.arrays import Floats
+from bioauth.internal.model import METADATA_KEY, Model
 
 # Filters and biases are smaller than this, so rounding them would cost accuracy and save nothing.
 _FEWEST_WEIGHTS = 2048

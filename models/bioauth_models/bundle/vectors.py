@@ -5,13 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 import onnx
 
-from bioauth._arrays import Floats
-from bioauth._errors import ModelError, SignalError
-from bioauth._model import Model, open_session
-from bioauth._signal.analysis import analyse
-from bioauth._signal.recording import Recording
-from bioauth._signal.windows import WINDOW_SECONDS
-from bioauth._synthetic import SyntheticPerson
+from bioauth import Recording
+from bioauth.internal.arrays import Floats
+from bioauth.internal.errors import ModelError, SignalError
+from bioauth.internal.model import Model, open_session
+from bioauth.internal.signal import WINDOW_SECONDS, analyse
+from bioauth.internal.synthetic import SyntheticPerson
 
 PORT_TOLERANCE = 1e-3
 """How far a port's quality, and each number of its embedding, may be from a vector's."""

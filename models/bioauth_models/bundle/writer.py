@@ -8,12 +8,12 @@ from typing import Any
 
 import onnx
 
-from bioauth._errors import InputError
-from bioauth._files import write_atomically
-from bioauth._keys.biohash import allowed_errors
-from bioauth._model import Model
-from bioauth._signal.analysis import MIN_SECONDS
-from bioauth._wearing.probe import MIN_ENROLLMENT_SECONDS
+from bioauth.internal.authentication import MIN_ENROLLMENT_SECONDS
+from bioauth.internal.errors import InputError
+from bioauth.internal.files import write_atomically
+from bioauth.internal.keys import allowed_errors
+from bioauth.internal.model import Model
+from bioauth.internal.signal import MIN_SECONDS
 from bioauth_models.bundle.vectors import (
     PORT_TOLERANCE,
     Reading,

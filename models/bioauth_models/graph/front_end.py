@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bioauth._arrays import Floats
+from bioauth.internal.arrays import Floats
 from bioauth_models.graph.builder import BOOL, FLOAT, INT64, Graph, Shape, Value
 
 RATE = 40.0

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bioauth._arrays import Floats, Tensors
+from bioauth.internal.arrays import Floats, Tensors
 from bioauth_models.graph.builder import Value
 from bioauth_models.network import DERIVATIVE_KERNELS, HIDDEN_SIZE, KERNEL_SIZE, NORM_GROUPS
 

@@ -1,6 +1,6 @@
 """Methods for long-tailed and uneven fleets, by name."""
 
-from bioauth._errors import InputError
+from bioauth.internal.errors import InputError
 from bioauth_models.strategies.afl import Afl
 from bioauth_models.strategies.astraea import Astraea
 from bioauth_models.strategies.base import Strategy

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from bioauth._arrays import Floats
+from bioauth.internal.arrays import Floats
 from bioauth_models.strategies.base import Notes
 from bioauth_models.strategies.q_ffl import QFfl
 

@@ -9,12 +9,20 @@ from typing import ClassVar
 
 import numpy as np
 
-from bioauth._arrays import Floats
-from bioauth._errors import InputError
-from bioauth._protocol.records import MAX_REPORT_VALUES
-from bioauth_models.strategies.base import Batch, Notes, Review, Round, Seats, Statistic, Strategy
+from bioauth.internal.arrays import Floats
+from bioauth.internal.errors import InputError
+from bioauth_models.strategies.base import (
+    Batch,
+    ClosingRound,
+    Notes,
+    Review,
+    Seats,
+    Statistic,
+    Strategy,
+)
 from bioauth_models.strategies.histogram import histogram
-from bioauth_models.strategies.seating import places_after, seats_by_site
+from bioauth_models.strategies.selection import places_after, seats_by_site
+from bioauth_protocol.records import MAX_REPORT_VALUES
 
 _REPORT = "report.class_counts"
 
@@ -53,7 +61,7 @@ class Astraea(Strategy):
 
         return seats_by_site(notes, devices, least, self.participation, mediator)
 
-    def review(self, closed: Round) -> Review:
+    def review(self, closed: ClosingRound) -> Review:
         held, reports = dict(closed.notes.get("class_counts", {})), closed.notes.get("reports", {})
         reports = reports | {name: reports.get(name, 0) + 1 for name in closed.reports}
         for name, report in closed.reports.items():

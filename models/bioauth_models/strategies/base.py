@@ -6,8 +6,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from bioauth._arrays import Floats, Ints, Tensors
-from bioauth._protocol.step import Recipe, apply_step, weighted_total
+from bioauth.internal.arrays import Floats, Ints, Tensors
+from bioauth_protocol.model_step import Recipe, apply_step, weighted_total
 
 HEAD = "roster.weight"
 BEATS = "statistics.beats"
@@ -52,7 +52,7 @@ class Site:
 
 
 @dataclass(frozen=True)
-class Round:
+class ClosingRound:
     """All that the central server knows as a round closes."""
 
     state: Tensors
@@ -136,7 +136,7 @@ class Strategy:
     # on the device's other beats: that is what keeps the sensitivity at 1.
 
     def statistics(self, task: str, classes: int, width: int) -> tuple[Statistic, ...]:
-        """What devices add to the sealed sum. `width` is an embedding's."""
+        """What devices add to the encrypted sum. `width` is an embedding's."""
         return ()
 
     def report(self, classes: int) -> Statistic | None:
@@ -183,7 +183,7 @@ class Strategy:
         """Likewise, for the seats' weights."""
         return float(1 / weights.mean())
 
-    def review(self, closed: Round) -> Review:
+    def review(self, closed: ClosingRound) -> Review:
         """After every round, even one in which no site counted."""
         return Review({})
 

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from bioauth._arrays import Floats, Tensors
+from bioauth.internal.arrays import Floats, Tensors
 from bioauth_models.strategies.base import HEAD, rounds_in
 from bioauth_models.strategies.moments import Imagining
 from bioauth_models.strategies.softmax import fitted

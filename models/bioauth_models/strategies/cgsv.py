@@ -9,8 +9,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from bioauth._arrays import Floats, unit
-from bioauth_models.strategies.base import Review, Round, Strategy
+from bioauth.internal.arrays import Floats, unit
+from bioauth_models.strategies.base import ClosingRound, Review, Strategy
 
 _LEAST_REPUTATION = 1e-3
 
@@ -25,7 +25,7 @@ class Cgsv(Strategy):
 
     memory: float = 0.9
 
-    def review(self, closed: Round) -> Review:
+    def review(self, closed: ClosingRound) -> Review:
         if not closed.sites:
             return Review(closed.notes)
         gradients, sizes = closed.gradients, closed.sizes

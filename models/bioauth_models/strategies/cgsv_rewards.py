@@ -5,8 +5,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from bioauth._arrays import Floats
-from bioauth_models.strategies.base import HEAD, Review, Round
+from bioauth.internal.arrays import Floats
+from bioauth_models.strategies.base import HEAD, ClosingRound, Review
 from bioauth_models.strategies.cgsv import Cgsv
 
 
@@ -22,7 +22,7 @@ class CgsvRewards(Cgsv):
     altruism: float = 1.0
     """The paper's β. The larger it is, the more alike the rewards."""
 
-    def review(self, closed: Round) -> Review:
+    def review(self, closed: ClosingRound) -> Review:
         review = super().review(closed)
         if review.weights is None:
             return review

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from bioauth._arrays import Floats, Tensors
+from bioauth.internal.arrays import Floats, Tensors
 from bioauth_models.strategies.base import BEATS, HEAD, Statistic
 from bioauth_models.strategies.histogram import COUNTS, Counting, counts, effective_weights
 

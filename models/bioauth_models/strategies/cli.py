@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 
-from bioauth._cli.command import Outcome, Runner
+from bioauth.internal.cli import Outcome, Runner
 from bioauth_models.strategies import DEFAULT_STRATEGY, STRATEGIES, Strategy
 
 _FIELDS = ("name", "family", "summary", "tasks", "reveals", "discloses", "participation")

@@ -9,8 +9,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from bioauth._arrays import Floats
-from bioauth_models.strategies.base import Batch, Review, Round, Statistic, Strategy
+from bioauth.internal.arrays import Floats
+from bioauth_models.strategies.base import Batch, ClosingRound, Review, Statistic, Strategy
 from bioauth_models.strategies.losses import beats_and_losses, loss_sums
 
 _LOSS = "statistics.loss"
@@ -34,7 +34,7 @@ class FedFv(Strategy):
     def measure(self, batch: Batch) -> dict[str, Floats]:
         return {_LOSS: loss_sums(batch)}
 
-    def review(self, closed: Round) -> Review:
+    def review(self, closed: ClosingRound) -> Review:
         if len(closed.sites) < 2:
             return Review({})
         gradients, sizes = closed.gradients, closed.sizes

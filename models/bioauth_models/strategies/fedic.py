@@ -9,8 +9,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from bioauth._arrays import Floats, Ints, Tensors
-from bioauth_models.strategies.base import HEAD, Review, Round, rounds_in
+from bioauth.internal.arrays import Floats, Ints, Tensors
+from bioauth_models.strategies.base import HEAD, ClosingRound, Review, rounds_in
 from bioauth_models.strategies.ccvr import Ccvr
 from bioauth_models.strategies.softmax import errors_and_losses, fitted, softmax
 
@@ -29,7 +29,7 @@ class FedIc(Ccvr):
     imitation: float = 0.5
     """The teacher's share of the student's loss. True labels have the rest."""
 
-    def review(self, closed: Round) -> Review:
+    def review(self, closed: ClosingRound) -> Review:
         """Weigh the sites' models so that their ensemble does best on the balanced set."""
         if len(closed.sites) < 2:
             return Review({})

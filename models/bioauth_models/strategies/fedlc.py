@@ -7,7 +7,7 @@ so the margins come from the fleet's noised counts.
 from dataclasses import dataclass
 from typing import ClassVar
 
-from bioauth._arrays import Floats, Tensors
+from bioauth.internal.arrays import Floats, Tensors
 from bioauth_models.strategies.histogram import Counting, counts
 
 

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from bioauth._arrays import Floats, Ints, Tensors
+from bioauth.internal.arrays import Floats, Ints, Tensors
 from bioauth_models.strategies.histogram import Counting, counts
 from bioauth_models.strategies.softmax import fitted
 

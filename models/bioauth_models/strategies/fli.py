@@ -9,7 +9,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from bioauth_models.strategies.base import Review, Round
+from bioauth_models.strategies.base import ClosingRound, Review
 from bioauth_models.strategies.cgsv import Cgsv
 
 
@@ -25,7 +25,7 @@ class Fli(Cgsv):
     merit: float = 1.0
     """The paper's ω: the weight of contribution against debts."""
 
-    def review(self, closed: Round) -> Review:
+    def review(self, closed: ClosingRound) -> Review:
         review = super().review(closed)
         if not closed.sites:
             return review

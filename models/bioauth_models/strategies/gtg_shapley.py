@@ -11,8 +11,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from bioauth._arrays import Floats
-from bioauth_models.strategies.base import HEAD, Review, Round
+from bioauth.internal.arrays import Floats
+from bioauth_models.strategies.base import HEAD, ClosingRound, Review
 from bioauth_models.strategies.moments import Imagining
 from bioauth_models.strategies.softmax import errors_and_losses
 
@@ -35,7 +35,7 @@ class GtgShapley(Imagining):
     tolerance: float = 1e-4
     """A gain in utility that is too small to share out."""
 
-    def review(self, closed: Round) -> Review:
+    def review(self, closed: ClosingRound) -> Review:
         if not closed.sites:
             return Review(closed.notes)
         features, labels = self.virtual_features(closed.stepped(np.ones(len(closed.sites))))

@@ -7,7 +7,7 @@ would let one beat change the others' chances, so the counts are the fleet's.
 from dataclasses import dataclass
 from typing import ClassVar
 
-from bioauth._arrays import Floats, Tensors
+from bioauth.internal.arrays import Floats, Tensors
 from bioauth_models.strategies.base import rounds_in
 from bioauth_models.strategies.histogram import Counting, counts, effective_weights
 

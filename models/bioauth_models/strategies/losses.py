@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from bioauth._arrays import Floats
+from bioauth.internal.arrays import Floats
 from bioauth_models.strategies.base import Batch
 
 _LARGEST = 3.0

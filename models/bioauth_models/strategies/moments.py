@@ -5,7 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from bioauth._arrays import Floats, Ints, Tensors, unit
+from bioauth.internal.arrays import Floats, Ints, Tensors, unit
 from bioauth_models.strategies.base import HEAD, Batch, Statistic, Strategy
 from bioauth_models.strategies.histogram import COUNTS, counts, histogram
 

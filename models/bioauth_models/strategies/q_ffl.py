@@ -10,8 +10,16 @@ from typing import ClassVar
 
 import numpy as np
 
-from bioauth._arrays import Floats
-from bioauth_models.strategies.base import Batch, Notes, Review, Round, Seats, Statistic, Strategy
+from bioauth.internal.arrays import Floats
+from bioauth_models.strategies.base import (
+    Batch,
+    ClosingRound,
+    Notes,
+    Review,
+    Seats,
+    Statistic,
+    Strategy,
+)
 from bioauth_models.strategies.losses import beats_and_losses, loss_sums
 
 _REPORT = "report.loss"
@@ -49,7 +57,7 @@ class QFfl(Strategy):
         """In part only: the worst device would otherwise take a step meant for all."""
         return float(weights.mean() ** -0.5)
 
-    def review(self, closed: Round) -> Review:
+    def review(self, closed: ClosingRound) -> Review:
         sums = dict(closed.notes.get("loss_sums", {}))
         for name, report in closed.reports.items():
             past = np.array(sums.get(name, report))

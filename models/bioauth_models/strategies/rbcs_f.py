@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
-from bioauth_models.strategies.base import Notes, Review, Round, Seats, Strategy
-from bioauth_models.strategies.seating import places_after, seats_by_site
+from bioauth_models.strategies.base import ClosingRound, Notes, Review, Seats, Strategy
+from bioauth_models.strategies.selection import places_after, seats_by_site
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class RbcsF(Strategy):
 
         return seats_by_site(notes, devices, least, self.participation, choose)
 
-    def review(self, closed: Round) -> Review:
+    def review(self, closed: ClosingRound) -> Review:
         places = places_after(closed)
         queues, record = dict(closed.notes.get("queues", {})), dict(closed.notes.get("record", {}))
         delivered = {name for site in closed.sites for name in site.devices}

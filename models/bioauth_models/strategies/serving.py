@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from bioauth._errors import InputError
-from bioauth._protocol.records import Terms
-from bioauth._protocol.step import Recipe
+from bioauth.internal.errors import InputError
 from bioauth_models.strategies.base import Notes, Seats, Strategy
+from bioauth_protocol.model_step import Recipe
+from bioauth_protocol.records import Terms
 
 
 def seated(

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bioauth._arrays import Floats, Ints
+from bioauth.internal.arrays import Floats, Ints
 
 _MOMENTUM = 0.9
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from bioauth._errors import InputError
+from bioauth.internal.errors import InputError
 from bioauth_models.strategies import DEFAULT_STRATEGY, Strategy, get_strategy
 from bioauth_models.tasks.base import LocalData, Task
 from bioauth_models.tasks.fleet import FleetTask

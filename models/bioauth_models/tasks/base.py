@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Protocol
 
-from bioauth._arrays import Floats, Ints, Tensors
-from bioauth._protocol.step import Recipe
+from bioauth.internal.arrays import Floats, Ints, Tensors
 from bioauth_models.strategies import Strategy
+from bioauth_protocol.model_step import Recipe
 
 
 @dataclass(frozen=True)

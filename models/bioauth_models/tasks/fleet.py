@@ -14,22 +14,22 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from bioauth._arrays import Floats, Tensors, unit
-from bioauth._errors import InputError
-from bioauth._protocol.step import Recipe
+from bioauth.internal.arrays import Floats, Tensors, unit
+from bioauth.internal.errors import InputError
 from bioauth_models.gradients import clipped_sum
 from bioauth_models.network import EMBEDDING_SIZE, PulseNetwork
 from bioauth_models.strategies import Strategy, check_fit
 from bioauth_models.strategies.base import Batch, classes_in
 from bioauth_models.tasks.base import LocalData
 from bioauth_models.tasks.parts import (
-    Layout,
     Part,
+    UpdateLayout,
     beats_per_device,
     check_labels,
     clipped_rows,
     planned_strategy,
 )
+from bioauth_protocol.model_step import Recipe
 
 _MASS = "statistics.mass"
 _MEAN = "statistics.mean"
@@ -117,10 +117,10 @@ def _weight_sizes() -> dict[str, int]:
     return {name: weight.numel() for name, weight in PulseNetwork().named_parameters()}
 
 
-def _layout(strategy: Strategy, groups: int) -> Layout:
+def _layout(strategy: Strategy, groups: int) -> UpdateLayout:
     moments = [Part({name: size}, _MOMENT_SHARES[name]) for name, size in _MOMENT_SIZES.items()]
     gradient = Part(_weight_sizes(), _GRADIENT_SHARE)
-    return Layout(FleetTask.name, strategy, groups, gradient, *moments)
+    return UpdateLayout(FleetTask.name, strategy, groups, gradient, *moments)
 
 
 def _has_moments(state: Tensors) -> bool:

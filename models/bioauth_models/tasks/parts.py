@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bioauth._arrays import Floats, Ints, Tensors
-from bioauth._errors import InputError
-from bioauth._protocol.step import Recipe, Segment
+from bioauth.internal.arrays import Floats, Ints, Tensors
+from bioauth.internal.errors import InputError
 from bioauth_models.network import EMBEDDING_SIZE
 from bioauth_models.strategies import Strategy, check_fit, get_strategy
 from bioauth_models.strategies.base import BEATS, CLASSES, ROUNDS, Statistic, rounds_in
+from bioauth_protocol.model_step import Recipe, Segment
 
 LOG_CLIP = "statistics.log_clip"
 # A public guess at a device's beats. It errs high, which makes the first steps small.
@@ -33,7 +33,7 @@ class Part:
     """Its share of the squared sensitivity, and so of the privacy budget."""
 
 
-class Layout:
+class UpdateLayout:
     """A task's parts, the gradient first; the strategy's statistics; bookkeeping; any report."""
 
     def __init__(self, task: str, strategy: Strategy, classes: int, *parts: Part) -> None:
@@ -88,7 +88,7 @@ class Layout:
     def check(self, recipe: Recipe) -> None:
         segments = [*recipe.segments, *([recipe.report] if recipe.report else [])]
         shape = [(segment.tensor, segment.length) for segment in segments]
-        # A recipe mustn't move a value between the sealed sum and the report.
+        # A recipe mustn't move a value between the encrypted sum and the report.
         expected = (self._task, self._strategy.reveals, self._report is None)
         stated = (recipe.task, recipe.reveals, recipe.report is None)
         if stated != expected or shape != list(self._sizes.items()):

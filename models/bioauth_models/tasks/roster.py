@@ -7,23 +7,23 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bioauth._arrays import Floats, Tensors, unit
-from bioauth._errors import InputError
-from bioauth._protocol.step import Recipe
+from bioauth.internal.arrays import Floats, Tensors, unit
+from bioauth.internal.errors import InputError
 from bioauth_models.network import EMBEDDING_SIZE, PulseNetwork
 from bioauth_models.strategies import Strategy, check_fit
 from bioauth_models.strategies.base import HEAD, Batch
 from bioauth_models.strategies.softmax import errors_and_losses, log_softmax
 from bioauth_models.tasks.base import LocalData
 from bioauth_models.tasks.parts import (
-    Layout,
     Part,
+    UpdateLayout,
     as_weights,
     beats_per_device,
     check_labels,
     clipped_rows,
     planned_strategy,
 )
+from bioauth_protocol.model_step import Recipe
 
 __all__ = ["HEAD", "RosterTask", "scores", "unit_embeddings"]
 
@@ -83,10 +83,12 @@ class RosterTask:
     def embed(self, state: Tensors, beats: Floats) -> Floats:
         return unit_embeddings(state, beats)
 
-    def _layout(self, state: Tensors, strategy: Strategy) -> Layout:
+    def _layout(self, state: Tensors, strategy: Strategy) -> UpdateLayout:
         if HEAD not in state:
             raise InputError("This model has no roster. Start it with the roster task.")
-        return Layout(self.name, strategy, len(state[HEAD]), Part({HEAD: state[HEAD].size}, 1))
+        return UpdateLayout(
+            self.name, strategy, len(state[HEAD]), Part({HEAD: state[HEAD].size}, 1)
+        )
 
 
 def scores(state: Tensors, beats: Floats) -> Floats:

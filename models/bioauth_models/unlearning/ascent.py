@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 
-from bioauth._arrays import Floats, Tensors, unit
-from bioauth._errors import InputError
-from bioauth._sealing.quantise import within_norm
-from bioauth._sealing.randomness import standard_normal
+from bioauth.internal.arrays import Floats, Tensors, unit
+from bioauth.internal.errors import InputError
 from bioauth_models.tasks.base import LocalData
 from bioauth_models.unlearning.base import Unlearner
+from bioauth_protocol.crypto.quantise import within_norm
+from bioauth_protocol.crypto.randomness import standard_normal
 
 RESERVE_EPSILON = 1.0
 """What a noised ascent costs by default."""

@@ -9,7 +9,7 @@ from typing import Protocol
 
 import numpy as np
 
-from bioauth._arrays import Floats, Ints, Tensors
+from bioauth.internal.arrays import Floats, Ints, Tensors
 from bioauth_models.tasks.base import LocalData
 
 

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from bioauth._arrays import Floats, Tensors, unit
-from bioauth._errors import InputError
-from bioauth._scoring.metrics import ErrorCurve
+from bioauth.internal.arrays import Floats, Tensors, unit
+from bioauth.internal.errors import InputError
+from bioauth.internal.scoring.metrics import ErrorCurve
 from bioauth_models.network import PulseNetwork
 from bioauth_models.strategies import Strategy
 from bioauth_models.tasks.base import LocalData
@@ -51,14 +51,14 @@ class FleetUnlearner:
 
     def course(
         self, state: Tensors, ascent: Floats, row: int, examples: Examples | None
-    ) -> "_Course":
+    ) -> "_FleetDistillation":
         examples = examples or synthetic_examples()
         people = np.unique(examples.labels, return_inverse=True)[1]
         lessons, exam = (
             Examples(examples.beats[people % 2 == side], people[people % 2 == side] // 2)
             for side in (0, 1)
         )
-        return _Course(state, ascent, lessons, exam)
+        return _FleetDistillation(state, ascent, lessons, exam)
 
 
 @cache
@@ -85,7 +85,7 @@ def _templates(embeddings: Floats, examples: Examples) -> Floats:
 
 
 @dataclass(frozen=True)
-class _Course:
+class _FleetDistillation:
     published: Tensors
     ascent: Floats
     lessons: Examples

@@ -6,9 +6,9 @@ import numpy as np
 from torch import Tensor
 from torch.nn import functional
 
-from bioauth._arrays import Tensors
-from bioauth._protocol.step import VELOCITY
+from bioauth.internal.arrays import Tensors
 from bioauth_models.unlearning.base import Course
+from bioauth_protocol.model_step import VELOCITY
 
 ALPHA = 0.5
 TEMPERATURE = 2.0

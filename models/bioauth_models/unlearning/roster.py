@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from bioauth._arrays import Floats, Ints, Tensors, unit
-from bioauth._errors import InputError
+from bioauth.internal.arrays import Floats, Ints, Tensors, unit
+from bioauth.internal.errors import InputError
 from bioauth_models.strategies.base import CLASSES, HEAD
 from bioauth_models.strategies.softmax import log_softmax
 from bioauth_models.tasks.base import LocalData
@@ -57,17 +57,17 @@ class RosterUnlearner:
 
     def course(
         self, state: Tensors, ascent: Floats, row: int, examples: Examples | None
-    ) -> "_Course":
+    ) -> "_RosterDistillation":
         head = state[HEAD]
         move = np.zeros_like(head)
         move[row] = np.linalg.norm(head[row]) * ascent
         if examples is None or row not in examples.labels:  # nothing would mend the wearer's row
             lessons, exam = _stand_ins(head, row, ascent), self._synthetic_exam(state, row)
-            return _Course(state, _RADIUS * move, lessons, exam)
+            return _RosterDistillation(state, _RADIUS * move, lessons, exam)
         lessons, exam = (
             (self.task.embed(state, part.beats), part.labels) for part in examples.parts()
         )
-        return _Course(state, _RADIUS_WITH_EXAMPLES * move, lessons, exam)
+        return _RosterDistillation(state, _RADIUS_WITH_EXAMPLES * move, lessons, exam)
 
     def _synthetic_exam(self, state: Tensors, row: int) -> Labelled:
         """The other rows, and synthetic beats that the published model gives to them.
@@ -102,7 +102,7 @@ def _no_longer_than(published: Floats, head: Floats) -> Floats:
 
 
 @dataclass(frozen=True)
-class _Course:
+class _RosterDistillation:
     published: Tensors
     move: Floats
     lessons: Labelled

@@ -4,8 +4,8 @@ from functools import cache
 
 import numpy as np
 
-from bioauth._arrays import Floats
-from bioauth._synthetic import SyntheticPerson
+from bioauth.internal.arrays import Floats
+from bioauth.internal.synthetic import SyntheticPerson
 from bioauth_models.beats import kept_beats
 from bioauth_models.unlearning.base import Examples
 

@@ -7,8 +7,8 @@ from fastapi import APIRouter, Depends
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from pydantic import BaseModel, ConfigDict, Field
 
-from bioauth._protocol.errors import Refused
-from bioauth_server.central.central import Central, Invitation
+from bioauth_protocol.errors import Refused
+from bioauth_server.central.managed import Invitation, ManagedCentralServer
 from bioauth_server.central.scheduler import Scheduler
 from bioauth_server.web.logs import log_event
 
@@ -20,11 +20,11 @@ Id = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 Name = Annotated[str, Field(pattern="^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$")]
 
 
-class Request(BaseModel):
+class AdminRequest(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
 
 
-class InviteRequest(Request):
+class InviteRequest(AdminRequest):
     count: Annotated[int, Field(ge=1, le=MAX_INVITES)] = 1
     seconds: Annotated[int, Field(ge=1, le=_YEAR)] = _WEEK
     edge: Name | None = None
@@ -32,17 +32,17 @@ class InviteRequest(Request):
     replaces: Id | None = None
 
 
-class RevocationRequest(Request):
+class RevocationRequest(AdminRequest):
     member: Id
 
 
-class EdgeRequest(Request):
+class EdgeRequest(AdminRequest):
     key: Annotated[str, Field(pattern="^[0-9a-f]{182}$")]
     url: Annotated[str, Field(max_length=200)]
     name: Name | None = None
 
 
-def admin_router(central: Central) -> APIRouter:
+def admin_router(central: ManagedCentralServer) -> APIRouter:
     def authenticate(
         bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(_BEARER)],
     ) -> None:
@@ -54,7 +54,7 @@ def admin_router(central: Central) -> APIRouter:
     return APIRouter(prefix="/v1/admin", dependencies=[Depends(authenticate)])
 
 
-def add_member_routes(router: APIRouter, central: Central) -> None:
+def add_member_routes(router: APIRouter, central: ManagedCentralServer) -> None:
     @router.post("/invites")
     def invite(request: InviteRequest) -> dict[str, list[Invitation]]:
         """Make one-time invites. With `replaces`, that device is revoked in the same step."""

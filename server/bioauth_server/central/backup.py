@@ -1,6 +1,6 @@
 """A backup: one zip file that fits either kind of database, taken while the server runs.
 
-It holds the signing key. It holds no round's key, no sealed sum, no usable invite and no token.
+It holds the signing key. It holds no round's key, no encrypted sum, no usable invite and no token.
 """
 
 import os
@@ -14,21 +14,21 @@ from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from bioauth._errors import InputError
-from bioauth._files import sync_directory
-from bioauth._progress import track
-from bioauth._protocol.attachments import (
+from bioauth.internal.errors import InputError
+from bioauth.internal.files import sync_directory
+from bioauth.internal.progress import track
+from bioauth_protocol.attachments import (
     ATTACHMENTS_FOLDER,
     LOG_FILE,
     MAX_ATTACHMENT_BYTES,
     Attachments,
 )
-from bioauth._protocol.copying import attachments_of
-from bioauth._protocol.errors import Refused, StateError
-from bioauth._protocol.records import decode_record
-from bioauth._protocol.wire import MAX_MESSAGE_BYTES, Digest, Message, decode, encode
+from bioauth_protocol.errors import Refused, StateError
+from bioauth_protocol.log_copy import attachments_of
+from bioauth_protocol.records import decode_record
+from bioauth_protocol.wire import MAX_MESSAGE_BYTES, Digest, Message, decode, encode
 from bioauth_server.central.config import START_FILE, Config
-from bioauth_server.central.directory import Directory, EdgeServer, SpentInvite, open_database
+from bioauth_server.central.directory import Directory, EdgeAddress, SpentInvite, open_database
 from bioauth_server.central.keys import Keys
 from bioauth_server.storage.log import Log, LogKeeper
 from bioauth_server.web.config import CONFIG_FILE, load_config
@@ -38,16 +38,16 @@ _INDEX = "backup.json"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Index(Message):
+class BackupIndex(Message):
     TYPE = "backup"
     federation: Digest
     created: int
     records: int
-    edges: tuple[EdgeServer, ...] = ()
+    edges: tuple[EdgeAddress, ...] = ()
     invites: tuple[SpentInvite, ...] = ()
 
 
-def back_up(folder: Path, file: Path) -> Index:
+def back_up(folder: Path, file: Path) -> BackupIndex:
     config = load_config(Config, folder)
     if file.exists():
         raise InputError(f"{file} exists, and a backup never replaces one.", code="not_empty")
@@ -62,7 +62,7 @@ def back_up(folder: Path, file: Path) -> Index:
             head, directory = Log(connection).head(), Directory(connection)
             Keys(folder / "keys").settle(head.key)
             key = (folder / SIGNING_KEY).read_bytes()
-            index = Index(
+            index = BackupIndex(
                 federation=head.federation,
                 created=int(time.time()),
                 records=head.length,
@@ -104,7 +104,7 @@ class Backup:
         self._file = file
         with self._checked():
             self._archive = zipfile.ZipFile(file)
-            self.index = decode(Index, self.read(_INDEX), limit=MAX_ATTACHMENT_BYTES)
+            self.index = decode(BackupIndex, self.read(_INDEX), limit=MAX_ATTACHMENT_BYTES)
 
     def read(self, name: str) -> bytes:
         with self._checked(), self._archive.open(name) as member:

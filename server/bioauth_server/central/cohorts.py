@@ -6,15 +6,15 @@ from dataclasses import dataclass, field
 import numpy as np
 import sqlalchemy as sql
 
-from bioauth._arrays import Ints
-from bioauth._protocol import verification
-from bioauth._protocol.errors import Refused
-from bioauth._protocol.messages import MAX_COHORTS, Cohort
-from bioauth._protocol.records import Dropped, Plan
-from bioauth._protocol.registry import active_edge
-from bioauth._protocol.wire import detach, digest, encode
-from bioauth._sealing import ciphertext, ckks
-from bioauth._sealing.commitment import ORDER
+from bioauth.internal.arrays import Ints
+from bioauth_protocol import verification
+from bioauth_protocol.crypto import ciphertext, ckks
+from bioauth_protocol.crypto.commitment import ORDER
+from bioauth_protocol.errors import Refused
+from bioauth_protocol.messages import MAX_COHORTS, Cohort
+from bioauth_protocol.records import Dropped, Plan
+from bioauth_protocol.registry import active_edge
+from bioauth_protocol.wire import detach, digest, encode
 from bioauth_server.storage.log import Log
 from bioauth_server.storage.tables import table
 
@@ -110,7 +110,7 @@ class Cohorts:
         site = tally.sites.get(cohort.edge) or Tally(np.zeros_like(tally.total))
         try:
             active_edge(self._log.member(cohort.edge))
-            total, blinding = ckks.unseal(payload, self._plan.recipe.length, secret_key)
+            total, blinding = ckks.decrypt_sum(payload, self._plan.recipe.length, secret_key)
             verification.check_sum(self._plan, total, size, blinding, commitment)
             # Cohorts can each be possible and their total not, and devices would refuse that.
             verification.check_possible(self._plan, tally.total + total, tally.devices + size)

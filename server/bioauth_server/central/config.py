@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from bioauth._protocol.records import MAX_MIN_COHORT, Terms
+from bioauth_protocol.records import MAX_MIN_COHORT, Terms
 from bioauth_server.web.config import CONFIG_FILE, DATABASE_HELP, Http, setting
 
 TITLE = "A bioauth central server. Restart it after a change. See docs/operating.md."

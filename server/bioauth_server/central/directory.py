@@ -6,10 +6,10 @@ from pathlib import Path
 
 import sqlalchemy as sql
 
-from bioauth._errors import InputError
-from bioauth._http.address import checked_url
-from bioauth._protocol.records import Join
-from bioauth._protocol.wire import Digest, digest
+from bioauth.internal.errors import InputError
+from bioauth_protocol.http.address import checked_url
+from bioauth_protocol.records import Join
+from bioauth_protocol.wire import Digest, digest
 from bioauth_server.central.config import Config
 from bioauth_server.storage.database import Database
 from bioauth_server.storage.log import Log
@@ -21,7 +21,7 @@ _MEMBERS = table("members", "id", "role", "joined", "revoked")
 
 
 @dataclass(frozen=True)
-class EdgeServer:
+class EdgeAddress:
     id: Digest
     name: str
     url: str
@@ -47,20 +47,20 @@ class Directory:
     def __init__(self, connection: sql.Connection) -> None:
         self._connection = connection
 
-    def edges(self) -> list[EdgeServer]:
+    def edges(self) -> list[EdgeAddress]:
         """The active ones, in the order that they were registered."""
-        known = {row.id: EdgeServer(*row) for row in self._connection.execute(_EDGES.select())}
+        known = {row.id: EdgeAddress(*row) for row in self._connection.execute(_EDGES.select())}
         ids = map(digest, Log(self._connection).head().edges)
-        return [known.get(edge, EdgeServer(edge, edge.hex()[:8], "")) for edge in ids]
+        return [known.get(edge, EdgeAddress(edge, edge.hex()[:8], "")) for edge in ids]
 
-    def describe_edge(self, edge: bytes, url: str, name: str | None) -> EdgeServer:
+    def describe_edge(self, edge: bytes, url: str, name: str | None) -> EdgeAddress:
         names = {row.id: row.name for row in self._connection.execute(_EDGES.select())}
         own = names.pop(edge, None)
         numbered = (f"edge-{number}" for number in range(1, len(names) + 2))
         name = name or own or next(each for each in numbered if each not in names.values())
         if not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,39}", name, re.ASCII) or name in names.values():
             raise InputError("An edge server needs an unused name of up to 40 letters and digits.")
-        server = EdgeServer(edge, name, checked_url(url))
+        server = EdgeAddress(edge, name, checked_url(url))
         self._connection.execute(_EDGES.delete().where(_EDGES.c.id == edge))
         self._connection.execute(_EDGES.insert(), asdict(server))
         return server

@@ -5,14 +5,14 @@ from typing import Annotated
 from fastapi import APIRouter, FastAPI
 from pydantic import Field
 
-from bioauth._protocol.forgetting import MAX_REQUEST_BYTES
-from bioauth._protocol.wire import encode
-from bioauth_server.central.admin import Id, Request
+from bioauth_protocol.erasure_request import MAX_REQUEST_BYTES
+from bioauth_protocol.wire import encode
+from bioauth_server.central.admin import AdminRequest, Id
 from bioauth_server.central.erasures import Erasures
 from bioauth_server.web.app import TAKES_BYTES, body
 
 
-class ErasureRequest(Request):
+class ErasureRequest(AdminRequest):
     device: Id | None = None
     label: Annotated[int, Field(ge=0, le=2**31)] | None = None
     retrain: bool = False

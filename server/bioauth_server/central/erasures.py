@@ -8,26 +8,26 @@ from pathlib import Path
 
 import sqlalchemy as sql
 
-from bioauth._errors import InputError
-from bioauth._protocol.attachments import (
+from bioauth.internal.errors import InputError
+from bioauth_models.tasks import Task
+from bioauth_models.unlearning import get_unlearner
+from bioauth_models.unlearning.recovery import without_momentum
+from bioauth_protocol.attachments import (
     ATTACHMENTS_FOLDER,
     Attachments,
     decode_state,
     encode_state,
 )
-from bioauth._protocol.chain import Head
-from bioauth._protocol.copying import attachments_of
-from bioauth._protocol.errors import Refused
-from bioauth._protocol.forgetting import open_request, row_of
-from bioauth._protocol.records import Erasure, Genesis, Record, Revocation, decode_record
-from bioauth._protocol.registry import Member, known_device, revoked_key
-from bioauth._protocol.signing import check_signature
-from bioauth._protocol.wire import canonical_json, decode, digest
-from bioauth_models.tasks import Task
-from bioauth_models.unlearning import get_unlearner
-from bioauth_models.unlearning.recovery import without_momentum
+from bioauth_protocol.chain import Head
+from bioauth_protocol.erasure_request import open_request, row_of
+from bioauth_protocol.errors import Refused
+from bioauth_protocol.log_copy import attachments_of
+from bioauth_protocol.records import Erasure, Genesis, Record, Revocation, decode_record
+from bioauth_protocol.registry import RegisteredDevice, known_device, revoked_key
+from bioauth_protocol.signing import check_signature
+from bioauth_protocol.wire import canonical_json, decode, digest
 from bioauth_server.central import labels, unlearning
-from bioauth_server.central.orders import Order, Orders
+from bioauth_server.central.erasure_queue import Order, Orders
 from bioauth_server.central.unlearning import RecoveryRules, Unlearned
 from bioauth_server.storage.database import Database
 from bioauth_server.storage.log import Log
@@ -204,7 +204,7 @@ class Erasures:
                 self._append(log, Revocation(member=device))
         return replace(order, devices=devices)
 
-    def _check_may_ask(self, log: Log, member: Member) -> None:
+    def _check_may_ask(self, log: Log, member: RegisteredDevice) -> None:
         if member.revoked is not None:
             raise revoked_key()
         since = self._clock() - _DAY
@@ -243,5 +243,5 @@ class Erasures:
             self._files.keep_only(attachments_of(map(decode_record, lines)))
 
 
-def _device(log: Log, device: bytes) -> Member:
+def _device(log: Log, device: bytes) -> RegisteredDevice:
     return known_device(log.member(device))

@@ -4,18 +4,18 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from bioauth._errors import InputError
+from bioauth.internal.errors import InputError
 from bioauth_models.checkpoint import Checkpoint
-from bioauth_server.central.central import Central, task_of, write_operator_token
 from bioauth_server.central.config import START_FILE, TITLE, Config
 from bioauth_server.central.directory import open_database
+from bioauth_server.central.managed import ManagedCentralServer, task_of, write_operator_token
 from bioauth_server.storage.database import Database
 from bioauth_server.storage.log import Log
 from bioauth_server.web.config import write_config
 
 
 @contextmanager
-def found(folder: Path, config: Config, model: str, classes: int) -> Iterator[Central]:
+def found(folder: Path, config: Config, model: str, classes: int) -> Iterator[ManagedCentralServer]:
     start = Checkpoint.load(model)
     state = task_of(config).start(start.tensors, classes=classes)
     folder.mkdir(mode=0o700)
@@ -23,7 +23,7 @@ def found(folder: Path, config: Config, model: str, classes: int) -> Iterator[Ce
     write_config(config, folder, TITLE)
     write_operator_token(folder)
     start.save(folder / START_FILE)
-    with closing(Central(folder, config, first_state=state)) as central:
+    with closing(ManagedCentralServer(folder, config, first_state=state)) as central:
         yield central
 
 

@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 
 import sqlalchemy as sql
 
-from bioauth._protocol.errors import Refused
-from bioauth._protocol.records import (
+from bioauth_models.accounting import epsilon_spent
+from bioauth_protocol.errors import Refused
+from bioauth_protocol.records import (
     Erasure,
     Genesis,
     Plan,
@@ -17,8 +18,7 @@ from bioauth._protocol.records import (
     Terms,
     decode_record,
 )
-from bioauth_models.accounting import epsilon_spent
-from bioauth_server.central.central import Central
+from bioauth_server.central.managed import ManagedCentralServer
 from bioauth_server.storage.tables import table
 
 _RECORDS = table("records", "position", "type", "line")
@@ -26,7 +26,7 @@ _TYPES = [kind.TYPE for kind in (Genesis, Plan, Result, Promotion, Erasure)]
 
 
 @dataclass(frozen=True)
-class Round:
+class RoundSummary:
     number: int
     deadline: int
     terms: Terms
@@ -39,7 +39,7 @@ class Round:
 class Past:
     first_state: bytes = b""
     last_plan: Plan | None = None
-    rounds: tuple[Round, ...] = ()
+    rounds: tuple[RoundSummary, ...] = ()
     counted: int = 0
     """The rounds that moved the model."""
     promotions: tuple[Promotion, ...] = ()
@@ -68,7 +68,7 @@ class Past:
 
 
 class History:
-    def __init__(self, central: Central) -> None:
+    def __init__(self, central: ManagedCentralServer) -> None:
         self._central, self._past, self._next = central, Past(), 0
         self._lock = threading.Lock()
 
@@ -98,9 +98,9 @@ class History:
                 return replace(past, rounds=rounds, counted=past.counted + bool(record.opening))
         return past
 
-    def _round(self, plan: Plan, result: Result) -> Round:
+    def _round(self, plan: Plan, result: Result) -> RoundSummary:
         opening = result.opening
-        return Round(
+        return RoundSummary(
             number=result.round,
             deadline=plan.deadline,
             terms=plan.terms,

@@ -5,11 +5,11 @@ import secrets
 
 import sqlalchemy as sql
 
-from bioauth._protocol.errors import Refused
-from bioauth._protocol.forgetting import row_of
-from bioauth._protocol.messages import Invite, JoinRequest, join_mac
-from bioauth._protocol.signing import check_signature
-from bioauth._protocol.wire import digest
+from bioauth_protocol.erasure_request import row_of
+from bioauth_protocol.errors import Refused
+from bioauth_protocol.messages import Invite, JoinRequest, join_mac
+from bioauth_protocol.signing import check_signature
+from bioauth_protocol.wire import digest
 from bioauth_server.central.keys import Keys
 from bioauth_server.storage.log import Log
 from bioauth_server.storage.tables import table

@@ -4,11 +4,11 @@ import hmac
 import secrets
 from pathlib import Path
 
-from bioauth._files import sync_directory, write_atomically
-from bioauth._protocol.errors import StateError
-from bioauth._protocol.signing import ServerKey
-from bioauth._protocol.wire import digest
-from bioauth._sealing import ckks
+from bioauth.internal.files import sync_directory, write_atomically
+from bioauth_protocol.crypto import ckks
+from bioauth_protocol.errors import StateError
+from bioauth_protocol.signing import ServerKey
+from bioauth_protocol.wire import digest
 
 _SUCCESSOR = "successor.pem"
 

@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 from html import escape
 from pathlib import Path
 
-from bioauth._protocol.wire import digest
-from bioauth_server.central.status import EdgeStatus, Status
+from bioauth_protocol.wire import digest
+from bioauth_server.central.status import EdgeSummary, FederationStatus
 
 SILENT_SECONDS = 120
 _ROUNDS_SHOWN = 12
@@ -24,7 +24,7 @@ class _Markup(str):
     """Whatever isn't one of these is escaped."""
 
 
-def render(status: Status, now: float) -> str:
+def render(status: FederationStatus, now: float) -> str:
     parts = [
         _tag("h1", "bioauth federation"),
         _quiet(f"{status.task} task, {status.strategy}. As of {_time(now)}; reloads every 30 s."),
@@ -50,14 +50,14 @@ def render(status: Status, now: float) -> str:
     )
 
 
-def _headline(status: Status) -> str:
+def _headline(status: FederationStatus) -> str:
     if current := status.open_round:
         state = "closing" if current.closing else f"open until {_time(current.deadline)}"
         return f"Round {current.round} is {state}. Updates so far: {current.updates:,}."
     return f"No round is open. Waiting for {status.waiting_for or 'the next to be signed'}."
 
 
-def _figures(status: Status) -> _Markup:
+def _figures(status: FederationStatus) -> _Markup:
     figures = {
         "Devices": f"{status.devices:,}",
         "Rounds counted": f"{status.rounds_counted:,} of {status.rounds_closed:,}",
@@ -70,7 +70,7 @@ def _figures(status: Status) -> _Markup:
     return _tag("dl", cards)
 
 
-def _releases(status: Status) -> _Markup:
+def _releases(status: FederationStatus) -> _Markup:
     rows = [
         (
             f"{each.release} (in use)" if each.release == status.release else each.release,
@@ -88,7 +88,7 @@ def _releases(status: Status) -> _Markup:
     return _section("releases", "Released models, on the operator's validation data", columns, rows)
 
 
-def _edges(status: Status) -> _Markup:
+def _edges(status: FederationStatus) -> _Markup:
     rows = [
         (edge.name, edge.url, _heard(edge), edge.updates, _or(edge.cohorts, "not yet"))
         for edge in status.edges
@@ -97,14 +97,14 @@ def _edges(status: Status) -> _Markup:
     return _section("edges", "Edge servers", columns, rows)
 
 
-def _heard(edge: EdgeStatus) -> str:
+def _heard(edge: EdgeSummary) -> str:
     seconds = edge.seconds_since_report
     if seconds is None:
         return _bad("none yet")
     return _bad(f"{seconds // 60:,} min ago") if seconds > SILENT_SECONDS else f"{seconds} s ago"
 
 
-def _refusals(status: Status) -> _Markup:
+def _refusals(status: FederationStatus) -> _Markup:
     sources = [("central server, since it started", status.refusals)]
     sources += [("cohorts dropped from rounds", status.dropped_cohorts)]
     sources += [(edge.name, edge.refusals) for edge in status.edges]
@@ -113,7 +113,7 @@ def _refusals(status: Status) -> _Markup:
     return _section("refusals", "Refusals by cause", ("Cause", "Where", "Count"), rows)
 
 
-def _rounds(status: Status) -> _Markup:
+def _rounds(status: FederationStatus) -> _Markup:
     most = max(status.devices, 1, *(each.devices for each in status.rounds))
     rows = [
         (

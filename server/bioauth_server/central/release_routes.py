@@ -6,11 +6,11 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 from pydantic import Field
 
-from bioauth._protocol.records import Quality
-from bioauth._protocol.wire import digest
-from bioauth._scoring.calibration import LOWEST_THRESHOLD
-from bioauth_server.central.admin import Id, Request
-from bioauth_server.central.central import Central
+from bioauth.internal.scoring.calibration import LOWEST_THRESHOLD
+from bioauth_protocol.records import Quality
+from bioauth_protocol.wire import digest
+from bioauth_server.central.admin import AdminRequest, Id
+from bioauth_server.central.managed import ManagedCentralServer
 from bioauth_server.central.releases import Releases
 from bioauth_server.web.logs import log_event
 
@@ -18,7 +18,7 @@ Count = Annotated[int, Field(ge=0, le=2**52)]
 Share = Annotated[float, Field(ge=0, le=1)]
 
 
-class PromotionRequest(Request):
+class PromotionRequest(AdminRequest):
     state: Id
     replaces: Count
     threshold: Annotated[float, Field(ge=LOWEST_THRESHOLD, le=1)]
@@ -31,11 +31,13 @@ class PromotionRequest(Request):
     supported: bool
 
 
-class RollbackRequest(Request):
+class RollbackRequest(AdminRequest):
     release: Count | None = None
 
 
-def add_release_routes(router: APIRouter, central: Central, releases: Releases) -> None:
+def add_release_routes(
+    router: APIRouter, central: ManagedCentralServer, releases: Releases
+) -> None:
     @router.get("/candidate")
     def candidate(
         number: Annotated[int | None, Query(alias="round", ge=1, le=2**52)] = None,

@@ -3,19 +3,19 @@
 import threading
 from dataclasses import dataclass, replace
 
-from bioauth._protocol.attachments import decode_state
-from bioauth._protocol.errors import Refused
-from bioauth._protocol.records import Promotion, Quality, Rollback
-from bioauth._protocol.wire import digest
 from bioauth_models.checkpoint import Checkpoint
 from bioauth_models.export import to_onnx
-from bioauth_server.central.central import Central
+from bioauth_protocol.attachments import decode_state
+from bioauth_protocol.errors import Refused
+from bioauth_protocol.records import Promotion, Quality, Rollback
+from bioauth_protocol.wire import digest
 from bioauth_server.central.config import START_FILE
 from bioauth_server.central.history import History, Past
+from bioauth_server.central.managed import ManagedCentralServer
 
 
 @dataclass(frozen=True)
-class Candidate:
+class CandidateModel:
     round: int
     state: bytes
     model: bytes
@@ -27,12 +27,12 @@ class Candidate:
 class Releases:
     """Release 0 is the checkpoint that the federation started from."""
 
-    def __init__(self, central: Central, history: History) -> None:
+    def __init__(self, central: ManagedCentralServer, history: History) -> None:
         self._central, self._history = central, history
         self._start = Checkpoint.load(central.folder / START_FILE)
         self._lock = threading.Lock()
 
-    def candidate(self, number: int | None = None) -> Candidate:
+    def candidate(self, number: int | None = None) -> CandidateModel:
         """The model after that round, or else the latest, beside the one that it would replace."""
         head, past = self._central.head, self._history.read()
         if number is None:
@@ -47,7 +47,7 @@ class Releases:
             raise _no_candidate(f"Round {number} has no result.")
         model = to_onnx(self._checkpoint(past, state))
         released = self._model_of(past, head.release)
-        return Candidate(past.round_of(state), state, model, head.release, released)
+        return CandidateModel(past.round_of(state), state, model, head.release, released)
 
     def promote(self, state: bytes, quality: Quality, *, replaces: int) -> Promotion:
         """`replaces` is the release that the candidate was compared with."""

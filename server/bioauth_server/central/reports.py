@@ -3,11 +3,11 @@
 import threading
 from dataclasses import dataclass
 
-from bioauth._http.report import EdgeReport
-from bioauth._protocol.chain import Head
-from bioauth._protocol.errors import Refused
-from bioauth._protocol.signing import check_signature
-from bioauth._protocol.wire import decode, digest
+from bioauth_protocol.chain import Head
+from bioauth_protocol.errors import Refused
+from bioauth_protocol.http.report import EdgeReport
+from bioauth_protocol.signing import check_signature
+from bioauth_protocol.wire import decode, digest
 
 
 @dataclass(frozen=True)

@@ -10,22 +10,22 @@ from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from bioauth._errors import BioAuthError, InputError
-from bioauth._files import write_atomically
-from bioauth._http.client import Client, Unreachable
-from bioauth._progress import track
-from bioauth._protocol.attachments import ATTACHMENTS_FOLDER, Attachments, Fetch, fetch_checked
-from bioauth._protocol.chain import Head, advance, unseen
-from bioauth._protocol.copying import attachments_of
-from bioauth._protocol.errors import Refused
-from bioauth._protocol.records import Record
-from bioauth._protocol.wire import digest
+from bioauth.internal.errors import BioAuthError, InputError
+from bioauth.internal.files import write_atomically
+from bioauth.internal.progress import track
+from bioauth_protocol.attachments import ATTACHMENTS_FOLDER, Attachments, Fetch, fetch_checked
+from bioauth_protocol.chain import Head, advance, unseen
+from bioauth_protocol.errors import Refused
+from bioauth_protocol.http.client import Client, Unreachable
+from bioauth_protocol.log_copy import attachments_of
+from bioauth_protocol.records import Record
+from bioauth_protocol.wire import digest
 from bioauth_server.central.backup import SIGNING_KEY, Backup
-from bioauth_server.central.central import Central, write_operator_token
 from bioauth_server.central.config import START_FILE, TITLE, Config
 from bioauth_server.central.directory import Directory
 from bioauth_server.central.founding import empty_database
 from bioauth_server.central.keys import Keys
+from bioauth_server.central.managed import ManagedCentralServer, write_operator_token
 from bioauth_server.storage.log import Log
 from bioauth_server.web.config import CONFIG_FILE, load_config, write_config
 
@@ -93,7 +93,7 @@ def restore(
                 directory.describe_edge(edge.id, edge.url, edge.name)
         directory.restore_invites(index.invites)
         unplaced = [edge.id.hex() for edge in directory.edges() if not edge.url]
-    with closing(Central(folder, config)) as central:
+    with closing(ManagedCentralServer(folder, config)) as central:
         resumed = central.resume()
     newer = chain.head.length - index.records
     return Restored(index.federation.hex(), index.records, newer, resumed + 1, unplaced)

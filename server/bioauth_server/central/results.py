@@ -3,13 +3,13 @@
 import json
 from dataclasses import replace
 
-from bioauth._arrays import Floats, Tensors
-from bioauth._protocol import verification
-from bioauth._protocol.attachments import Attachments, Fetch, decode_state, encode_state, encode_sum
-from bioauth._protocol.records import Opening, Plan, Result, SiteOpening
-from bioauth._protocol.reports import read_report
-from bioauth._protocol.wire import canonical_json, encode
-from bioauth_models.strategies.base import Notes, Round, Site, Strategy
+from bioauth.internal.arrays import Floats, Tensors
+from bioauth_models.strategies.base import ClosingRound, Notes, Site, Strategy
+from bioauth_protocol import verification
+from bioauth_protocol.attachments import Attachments, Fetch, decode_state, encode_state, encode_sum
+from bioauth_protocol.records import Opening, Plan, Result, SiteOpening
+from bioauth_protocol.reports import read_report
+from bioauth_protocol.wire import canonical_json, encode
 from bioauth_server.central.cohorts import Tally
 
 _MAX_DROPPED_LISTED = 1000  # keeps a result within the size of a record
@@ -53,7 +53,7 @@ def notes_of(result: Result, fetch: Fetch) -> Notes:
     return notes
 
 
-def _as_round(plan: Plan, state: Tensors, tally: Tally, notes: Notes) -> Round:
+def _as_round(plan: Plan, state: Tensors, tally: Tally, notes: Notes) -> ClosingRound:
     sites = []
     reports: dict[str, Floats] = {}
     for edge, site in tally.sites.items():
@@ -62,7 +62,7 @@ def _as_round(plan: Plan, state: Tensors, tally: Tally, notes: Notes) -> Round:
         if plan.recipe.report:
             reports |= {name: read_report(plan, each.report) for name, each in receipts.items()}
     seats = {device.hex(): weight for device, weight in plan.weights.items()}
-    return Round(state, plan.recipe, seats, notes, sites, reports)
+    return ClosingRound(state, plan.recipe, seats, notes, sites, reports)
 
 
 def _site_opening(edge: bytes, site: Tally, weight: float, files: Attachments) -> SiteOpening:

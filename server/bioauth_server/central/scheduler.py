@@ -3,19 +3,19 @@
 import threading
 from time import sleep
 
-from bioauth._protocol.chain import Head
-from bioauth._protocol.errors import Refused
-from bioauth._protocol.records import Plan, Result
-from bioauth._protocol.wire import decode
-from bioauth_server.central.central import Central
+from bioauth_protocol.chain import Head
+from bioauth_protocol.errors import Refused
+from bioauth_protocol.records import Plan, Result
+from bioauth_protocol.wire import decode
 from bioauth_server.central.directory import Directory
 from bioauth_server.central.history import History
+from bioauth_server.central.managed import ManagedCentralServer
 from bioauth_server.central.reports import Reports
 from bioauth_server.web.logs import log_event
 
 
 class Scheduler:
-    def __init__(self, central: Central) -> None:
+    def __init__(self, central: ManagedCentralServer) -> None:
         self.reports, self.history = Reports(), History(central)
         self.terms = central.config.privacy.terms
         self._central, self._rules, self._clock = central, central.config.rounds, central.clock

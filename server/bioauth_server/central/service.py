@@ -7,16 +7,16 @@ from typing import Annotated
 from fastapi import FastAPI
 from fastapi.responses import HTMLResponse
 
-from bioauth._protocol.errors import Refused
-from bioauth._protocol.messages import MAX_UPLOAD_BYTES
+from bioauth_protocol.errors import Refused
+from bioauth_protocol.messages import MAX_UPLOAD_BYTES
 from bioauth_server.central import admin, page
-from bioauth_server.central.central import Central
 from bioauth_server.central.config import Config, central_folder
 from bioauth_server.central.erasure_routes import add_erasure_routes
+from bioauth_server.central.managed import ManagedCentralServer
 from bioauth_server.central.release_routes import add_release_routes
 from bioauth_server.central.releases import Releases
 from bioauth_server.central.scheduler import Scheduler
-from bioauth_server.central.status import Status, read_status
+from bioauth_server.central.status import FederationStatus, read_status
 from bioauth_server.web.app import TAKES_BYTES, body, create_app
 from bioauth_server.web.config import load_config
 from bioauth_server.web.log_routes import log_router
@@ -33,14 +33,14 @@ def run(path: Path) -> None:
     folder = central_folder(path)
     config = load_config(Config, folder)
     check_exposure(config.http)
-    with sole_user(folder), closing(Central(folder, config)) as central:
+    with sole_user(folder), closing(ManagedCentralServer(folder, config)) as central:
         central.operator_token()
         scheduler = Scheduler(central)
         worker = Worker("scheduler", scheduler.step, _STEP_SECONDS)
         serve(central_app(central, scheduler, worker), config.http, folder, worker)
 
 
-def central_app(central: Central, scheduler: Scheduler, worker: Worker) -> FastAPI:
+def central_app(central: ManagedCentralServer, scheduler: Scheduler, worker: Worker) -> FastAPI:
     def check_health() -> None:
         scheduler.history.read()
         if worker.failure:
@@ -60,7 +60,7 @@ def central_app(central: Central, scheduler: Scheduler, worker: Worker) -> FastA
     return app
 
 
-def _add_protocol_routes(app: FastAPI, central: Central, scheduler: Scheduler) -> None:
+def _add_protocol_routes(app: FastAPI, central: ManagedCentralServer, scheduler: Scheduler) -> None:
     @app.post("/v1/joins", openapi_extra=TAKES_BYTES)
     def join(message: Annotated[bytes, body(_MAX_JOIN_BYTES)]) -> dict[str, str]:
         """Admit the key in a device's join request."""
@@ -83,10 +83,10 @@ def _add_protocol_routes(app: FastAPI, central: Central, scheduler: Scheduler) -
 
 
 def _add_status_routes(
-    app: FastAPI, central: Central, scheduler: Scheduler, metrics: Metrics
+    app: FastAPI, central: ManagedCentralServer, scheduler: Scheduler, metrics: Metrics
 ) -> None:
     @app.get("/v1/status")
-    def status() -> Status:
+    def status() -> FederationStatus:
         """Rounds, edge servers, refusals, ε and releases."""
         return read_status(central, scheduler, metrics.refusals())
 
@@ -98,7 +98,7 @@ def _add_status_routes(
     metrics.gauges(lambda: _figures(status()))
 
 
-def _figures(status: Status) -> dict[str, tuple[str, float]]:
+def _figures(status: FederationStatus) -> dict[str, tuple[str, float]]:
     silences = [edge.seconds_since_report for edge in status.edges]
     return {
         "log_records": ("Records in the log.", status.records),

@@ -3,17 +3,17 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from bioauth._protocol.chain import Head
-from bioauth._protocol.records import Quality
-from bioauth_server.central.central import Central
-from bioauth_server.central.directory import Directory, EdgeServer
+from bioauth_protocol.chain import Head
+from bioauth_protocol.records import Quality
+from bioauth_server.central.directory import Directory, EdgeAddress
+from bioauth_server.central.managed import ManagedCentralServer
 from bioauth_server.central.scheduler import Scheduler
 
 RECENT_ROUNDS = 50
 
 
 @dataclass(frozen=True)
-class EdgeStatus:
+class EdgeSummary:
     id: str
     name: str
     url: str
@@ -26,7 +26,7 @@ class EdgeStatus:
 
 
 @dataclass(frozen=True)
-class OpenRound:
+class RoundProgress:
     round: int
     deadline: int
     updates: int
@@ -61,15 +61,15 @@ class ReleaseStatus:
 
 
 @dataclass(frozen=True)
-class Status:
+class FederationStatus:
     federation: str
     task: str
     strategy: str
     records: int
     last_record: str
     devices: int
-    edges: list[EdgeStatus]
-    open_round: OpenRound | None
+    edges: list[EdgeSummary]
+    open_round: RoundProgress | None
     waiting_for: str | None
     rounds_closed: int
     rounds_counted: int
@@ -84,7 +84,9 @@ class Status:
     dropped_cohorts: dict[str, int]
 
 
-def read_status(central: Central, scheduler: Scheduler, refusals: dict[str, int]) -> Status:
+def read_status(
+    central: ManagedCentralServer, scheduler: Scheduler, refusals: dict[str, int]
+) -> FederationStatus:
     head, past, terms = central.head, scheduler.history.read(), scheduler.terms
     with central.reading() as connection:
         directory = Directory(connection)
@@ -92,7 +94,7 @@ def read_status(central: Central, scheduler: Scheduler, refusals: dict[str, int]
     edges = [_edge(server, scheduler, head, central.clock()) for server in servers]
     delta, closing = central.config.privacy.delta, scheduler.round_to_release(head) is not None
     updates = sum(edge.updates for edge in edges)
-    return Status(
+    return FederationStatus(
         federation=head.federation.hex(),
         task=head.task,
         strategy=head.strategy,
@@ -100,7 +102,7 @@ def read_status(central: Central, scheduler: Scheduler, refusals: dict[str, int]
         last_record=head.last.hex(),
         devices=devices,
         edges=edges,
-        open_round=OpenRound(head.round, head.plan.deadline, updates, closing)
+        open_round=RoundProgress(head.round, head.plan.deadline, updates, closing)
         if head.plan
         else None,
         waiting_for=None if head.plan else scheduler.waiting_for(),
@@ -123,10 +125,10 @@ def read_status(central: Central, scheduler: Scheduler, refusals: dict[str, int]
     )
 
 
-def _edge(server: EdgeServer, scheduler: Scheduler, head: Head, now: float) -> EdgeStatus:
+def _edge(server: EdgeAddress, scheduler: Scheduler, head: Head, now: float) -> EdgeSummary:
     heard = scheduler.reports.of(server.id)
     current = heard.report if heard and head.plan and heard.report.plan == head.plan.id else None
-    return EdgeStatus(
+    return EdgeSummary(
         id=server.id.hex(),
         name=server.name,
         url=server.url,

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from bioauth._arrays import Floats, Tensors
-from bioauth._protocol.forgetting import ForgetRequest, row_of
-from bioauth._protocol.records import Gate
+from bioauth.internal.arrays import Floats, Tensors
 from bioauth_models.unlearning import Examples, Unlearner
 from bioauth_models.unlearning.recovery import TOLERANCE, recover, without_momentum
+from bioauth_protocol.erasure_request import ForgetRequest, row_of
+from bioauth_protocol.records import RecoveryCheck
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class RecoveryRules:
 class Unlearned:
     state: Tensors
     method: str
-    gate: Gate | None = None
+    gate: RecoveryCheck | None = None
 
 
 def restarted(unlearner: Unlearner | None, first: Tensors, removed: tuple[int, ...]) -> Unlearned:
@@ -41,7 +41,7 @@ def ascended(
 ) -> Unlearned:
     course = unlearner.course(state, ascent, row_of(label, removed), rules.examples(removed))
     result = recover(course, state, tolerance=rules.tolerance)
-    gate = Gate(result.strength, result.quality_before, result.quality_after)
+    gate = RecoveryCheck(result.strength, result.quality_before, result.quality_after)
     method = "fedur" if result.state else "none"
     return Unlearned(without_momentum(result.state or state), method, gate)
 

@@ -6,10 +6,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from bioauth._errors import InputError
-from bioauth._files import sync_directory, write_atomically
-from bioauth._protocol.signing import ServerKey
-from bioauth_server.aggregator import config as edge_config
+from bioauth.internal.errors import InputError
+from bioauth.internal.files import sync_directory, write_atomically
+from bioauth_protocol.signing import ServerKey
+from bioauth_server.edge import config as edge_config
 
 EDGE_PORT = 8471
 

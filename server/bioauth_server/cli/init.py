@@ -3,13 +3,13 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from bioauth._cli.command import Outcome, Runner
-from bioauth._errors import InputError, MissingExtra
-from bioauth._http.address import checked_url
+from bioauth.internal.cli import Outcome, Runner
+from bioauth.internal.errors import InputError, MissingExtra
+from bioauth_protocol.http.address import checked_url
 from bioauth_server.central.config import CENTRAL_FOLDER, Config, Privacy, Rounds
+from bioauth_server.cli.connection import central_url, hex_id
 from bioauth_server.cli.folders import EDGE_PORT, make_edge_folder, new_folder
-from bioauth_server.cli.reaching import central_url, hex_id
-from bioauth_server.cli.schedule import add_privacy_options, privacy_from
+from bioauth_server.cli.privacy_options import add_privacy_options, privacy_from
 from bioauth_server.web.config import Http, check_range, check_ranges
 
 _MAX_EDGES = 100

@@ -4,13 +4,13 @@ import math
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from bioauth._cli.command import Outcome, Runner
-from bioauth._errors import InputError
-from bioauth._http.address import checked_url
-from bioauth._progress import note
-from bioauth._protocol.errors import Refused
+from bioauth.internal.cli import Outcome, Runner
+from bioauth.internal.errors import InputError
+from bioauth.internal.progress import note
+from bioauth_protocol.errors import Refused
+from bioauth_protocol.http.address import checked_url
+from bioauth_server.cli.connection import add_central, connect, hex_id
 from bioauth_server.cli.folders import listening_port, make_edge_folder, new_folder
-from bioauth_server.cli.reaching import add_central, connect, hex_id
 
 
 def invite(parser: ArgumentParser) -> Runner:

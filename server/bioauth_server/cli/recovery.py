@@ -5,12 +5,12 @@ from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
 
-from bioauth._cli.command import Outcome, Runner
-from bioauth._errors import MissingExtra
+from bioauth.internal.cli import Outcome, Runner
+from bioauth.internal.errors import MissingExtra
 from bioauth_server.central.backup import Backup, back_up
 from bioauth_server.central.config import TOKEN_FILE, central_folder
+from bioauth_server.cli.connection import add_central, connect
 from bioauth_server.cli.folders import new_folder
-from bioauth_server.cli.reaching import add_central, connect
 
 
 def backup(parser: ArgumentParser) -> Runner:

@@ -6,10 +6,10 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from bioauth._cli.command import Outcome, Runner
-from bioauth._progress import note
-from bioauth._protocol.copying import copy_log
-from bioauth_server.cli.reaching import add_central, connect
+from bioauth.internal.cli import Outcome, Runner
+from bioauth.internal.progress import note
+from bioauth_protocol.log_copy import copy_log
+from bioauth_server.cli.connection import add_central, connect
 
 _ROUNDS_SHOWN = 5
 _POLL_SECONDS = 0.25

@@ -4,13 +4,13 @@ from argparse import ArgumentParser, Namespace
 from importlib import import_module
 from pathlib import Path
 
-from bioauth._cli.command import Outcome, Runner
-from bioauth._errors import MissingExtra
+from bioauth.internal.cli import Outcome, Runner
+from bioauth.internal.errors import MissingExtra
 
 # Each module has `run(folder)`. They load late, so that an edge server needs no torch.
 _SERVICES = {
     "central": ("bioauth_server.central.service", "central"),
-    "edge": ("bioauth_server.aggregator.service", "aggregator"),
+    "edge": ("bioauth_server.edge.service", "edge-server"),
 }
 
 

@@ -3,13 +3,18 @@
 import re
 from contextlib import suppress
 
-from bioauth._errors import BioAuthError
-from bioauth._http.client import Client, Unreachable
-from bioauth._protocol.attachments import MAX_ATTACHMENT_BYTES
-from bioauth._protocol.errors import Refused
-from bioauth._protocol.records import decode_record
-from bioauth._protocol.wire import attach, detach
-from bioauth_server.flower.mailbox import MAX_BATCH_BYTES, MAX_BATCH_REQUESTS, Answer, Request
+from bioauth.internal.errors import BioAuthError
+from bioauth_protocol.attachments import MAX_ATTACHMENT_BYTES
+from bioauth_protocol.errors import Refused
+from bioauth_protocol.http.client import Client, Unreachable
+from bioauth_protocol.records import decode_record
+from bioauth_protocol.wire import attach, detach
+from bioauth_server.flower.mailbox import (
+    MAX_BATCH_BYTES,
+    MAX_BATCH_REQUESTS,
+    Answer,
+    RelayedRequest,
+)
 from bioauth_server.web.errors import ProblemResponse
 
 _FOR_SITES = re.compile(r"(GET|POST) /v1/(?!admin|status)[a-z]+(/[0-9a-f]+|\?start=[0-9]+)?")
@@ -20,7 +25,7 @@ def answer_all(central: Client, batch: list[bytes]) -> list[bytes]:
     """Requests beyond a batch's limits get no answer, so the site sends them again."""
     outcomes, size = [], 0
     for message in batch[:MAX_BATCH_REQUESTS]:
-        request, content = detach(Request, message)
+        request, content = detach(RelayedRequest, message)
         status, body = _forward(central, request, content)
         outcomes.append((request, status, body))
         if (size := size + len(body)) > MAX_BATCH_BYTES:
@@ -53,7 +58,7 @@ def _news(central: Client, start: int, room: int) -> list[bytes]:
     return news
 
 
-def _forward(central: Client, request: Request, content: bytes) -> tuple[int, bytes]:
+def _forward(central: Client, request: RelayedRequest, content: bytes) -> tuple[int, bytes]:
     try:
         if not _FOR_SITES.fullmatch(f"{request.method} {request.target}"):
             raise Refused("not_found", "Flower carries only the routes that edge servers use.")

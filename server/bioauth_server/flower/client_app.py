@@ -7,8 +7,8 @@ from flwr.app import Context, Error, Message
 from flwr.clientapp import ClientApp
 from flwr.common.constant import ErrorCode
 
-from bioauth._errors import BioAuthError, InputError
-from bioauth._progress import note
+from bioauth.internal.errors import BioAuthError, InputError
+from bioauth.internal.progress import note
 from bioauth_server.flower.mailbox import Mailbox
 from bioauth_server.flower.parcel import pack, unpack
 

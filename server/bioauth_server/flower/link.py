@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import httpx
 
-from bioauth._http.client import Client, Unreachable
-from bioauth._protocol.errors import Refused
-from bioauth._protocol.wire import MAX_MESSAGE_BYTES, digest
-from bioauth_server.flower.mailbox import ID_BYTES, Mailbox, Request
+from bioauth_protocol.errors import Refused
+from bioauth_protocol.http.client import Client, Unreachable
+from bioauth_protocol.wire import MAX_MESSAGE_BYTES, digest
+from bioauth_server.flower.mailbox import ID_BYTES, Mailbox, RelayedRequest
 from bioauth_server.web.log_routes import PAGE_BYTES, PAGE_LINES
 
 _FRESH_SECONDS = 5.0
@@ -46,7 +46,7 @@ class MailboxClient(Client):
     def _once(
         self, method: str, path: str, content: bytes | None, headers: dict[str, str], limit: int
     ) -> bytes:
-        request = Request(
+        request = RelayedRequest(
             id=secrets.token_bytes(ID_BYTES), method=method, target=path, log_start=self._log_start
         )
         try:

@@ -13,10 +13,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
-from bioauth._files import write_atomically
-from bioauth._protocol.attachments import MAX_ATTACHMENT_BYTES
-from bioauth._protocol.errors import Refused
-from bioauth._protocol.wire import MAX_MESSAGE_BYTES, Message, attach, detach
+from bioauth.internal.files import write_atomically
+from bioauth_protocol.attachments import MAX_ATTACHMENT_BYTES
+from bioauth_protocol.errors import Refused
+from bioauth_protocol.wire import MAX_MESSAGE_BYTES, Message, attach, detach
 
 MAX_BATCH_REQUESTS = 64
 MAX_BATCH_BYTES = 32 * 2**20
@@ -29,7 +29,7 @@ RequestId = Annotated[bytes, ID_BYTES]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Request(Message):
+class RelayedRequest(Message):
     """Edge server to central server, with the body attached."""
 
     TYPE = "relay-request"
@@ -63,7 +63,7 @@ class Mailbox:
         for path in self._requests.iterdir():
             path.unlink()
 
-    def ask(self, request: Request, body: bytes, seconds: float) -> tuple[Answer, bytes]:
+    def ask(self, request: RelayedRequest, body: bytes, seconds: float) -> tuple[Answer, bytes]:
         """For the edge server: the answer with what is attached to it, or else `TimeoutError`.
 
         An answer can take several trips, so the `seconds` start again at each. Giving up on a

@@ -2,7 +2,7 @@
 
 from flwr.app import ConfigRecord, RecordDict
 
-from bioauth._protocol.errors import Refused
+from bioauth_protocol.errors import Refused
 
 _RECORD, _FIELD = "bioauth", "messages"
 

@@ -6,11 +6,11 @@ from pathlib import Path
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
-from bioauth._errors import InputError
-from bioauth._http.client import Client
+from bioauth.internal.errors import InputError
+from bioauth_protocol.http.client import Client
 from bioauth_server.central import service
 from bioauth_server.central.config import Config, central_folder
-from bioauth_server.cli.reaching import central_url
+from bioauth_server.cli.connection import central_url
 from bioauth_server.flower.sites import Sites
 from bioauth_server.web.config import load_config
 from bioauth_server.web.serving import Worker

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from flwr.app import Message, MessageType
 from flwr.serverapp import Grid
 
-from bioauth._http.client import Client
-from bioauth._protocol.errors import Refused
+from bioauth_protocol.errors import Refused
+from bioauth_protocol.http.client import Client
 from bioauth_server.flower.answers import answer_all
 from bioauth_server.flower.parcel import pack, unpack
 from bioauth_server.web.logs import log_event

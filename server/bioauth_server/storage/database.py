@@ -10,8 +10,8 @@ from alembic import command
 from alembic.config import Config
 from alembic.util import CommandError
 
-from bioauth._errors import InputError
-from bioauth._protocol.errors import StateError
+from bioauth.internal.errors import InputError
+from bioauth_protocol.errors import StateError
 
 _LOCK_SECONDS = 60
 

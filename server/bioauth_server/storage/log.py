@@ -6,11 +6,11 @@ from functools import lru_cache
 
 import sqlalchemy as sql
 
-from bioauth._protocol.chain import Head, advance
-from bioauth._protocol.errors import StateError
-from bioauth._protocol.records import Join, Plan, Record, Result
-from bioauth._protocol.registry import Member, changed_member
-from bioauth._protocol.wire import decode, encode
+from bioauth_protocol.chain import Head, advance
+from bioauth_protocol.errors import StateError
+from bioauth_protocol.records import Join, Plan, Record, Result
+from bioauth_protocol.registry import RegisteredDevice, changed_member
+from bioauth_protocol.wire import decode, encode
 from bioauth_server.storage.database import Database
 from bioauth_server.storage.tables import table
 
@@ -42,9 +42,9 @@ class Log:
     def head(self) -> Head:
         return _decode_head(self._connection.execute(sql.select(_HEAD.c.message)).scalar_one())
 
-    def member(self, member_id: bytes) -> Member | None:
+    def member(self, member_id: bytes) -> RegisteredDevice | None:
         row = self._connection.execute(_MEMBERS.select().where(_MEMBERS.c.id == member_id)).first()
-        return Member(*row) if row else None
+        return RegisteredDevice(*row) if row else None
 
     def devices(self) -> list[bytes]:
         """The ids of those that aren't revoked, oldest first."""

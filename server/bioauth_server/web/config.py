@@ -11,8 +11,8 @@ from dataclasses import MISSING, dataclass, field, fields, is_dataclass
 from pathlib import Path
 from typing import Any, TypeVar, get_type_hints
 
-from bioauth._errors import BioAuthError, InputError
-from bioauth._files import write_atomically
+from bioauth.internal.errors import BioAuthError, InputError
+from bioauth.internal.files import write_atomically
 
 CONFIG_FILE = "config.toml"
 CONFIG_FORMAT = 1

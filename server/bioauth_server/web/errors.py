@@ -7,8 +7,8 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
 
-from bioauth._errors import BioAuthError
-from bioauth._protocol.errors import StateError
+from bioauth.internal.errors import BioAuthError
+from bioauth_protocol.errors import StateError
 from bioauth_server.web.logs import log_crash, log_event
 
 _CODES_BY_STATUS = {

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from starlette.types import Message, Receive
 
-from bioauth._protocol.errors import Refused
+from bioauth_protocol.errors import Refused
 
 MAX_JSON_BYTES = 64 * 2**10
 """The limit on a body, unless its route sets another."""

@@ -6,8 +6,8 @@ from typing import Annotated
 
 from fastapi import APIRouter, Path, Query
 
-from bioauth._protocol.attachments import Fetch
-from bioauth._protocol.wire import MAX_MESSAGE_BYTES
+from bioauth_protocol.attachments import Fetch
+from bioauth_protocol.wire import MAX_MESSAGE_BYTES
 from bioauth_server.web.app import BytesResponse
 
 PAGE_LINES = 500

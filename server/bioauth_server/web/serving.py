@@ -13,8 +13,8 @@ import uvicorn
 from fastapi import FastAPI
 from filelock import FileLock, Timeout
 
-from bioauth._errors import BioAuthError, InputError
-from bioauth._http.address import checked_url, is_loopback
+from bioauth.internal.errors import BioAuthError, InputError
+from bioauth_protocol.http.address import checked_url, is_loopback
 from bioauth_server.web.config import ConfigError, Http, url_of
 from bioauth_server.web.connection import impatient_protocol
 from bioauth_server.web.logs import log_crash, log_event, start_logging

@@ -9,17 +9,17 @@ import httpx
 import numpy as np
 
 from bioauth import Authenticator, Recording
-from bioauth._http.client import Client
-from bioauth._protocol.messages import Cohort, Receipt
-from bioauth._protocol.records import Plan, Result, decode_record
-from bioauth._protocol.signing import sign
-from bioauth._protocol.wire import attach, decode, detach, digest
-from bioauth._sealing import ckks
-from bioauth._synthetic import SyntheticPerson
-from bioauth_edge.journal import Journal
+from bioauth.internal.synthetic import SyntheticPerson
+from bioauth_edge.device_state import Journal
 from bioauth_edge.member import Member
-from bioauth_server.aggregator.config import EdgeConfig
+from bioauth_protocol.crypto import ckks
+from bioauth_protocol.http.client import Client
+from bioauth_protocol.messages import Cohort, Receipt
+from bioauth_protocol.records import Plan, Result, decode_record
+from bioauth_protocol.signing import sign
+from bioauth_protocol.wire import attach, decode, detach, digest
 from bioauth_server.central.config import TOKEN_FILE, Config
+from bioauth_server.edge.config import EdgeConfig
 from bioauth_server.web.config import load_config, write_config
 from tests.e2e.servers.processes import Processes, eventually, free_ports, patch
 
@@ -44,7 +44,7 @@ class NoteSums:
 
             return submit
 
-        patch("bioauth_server.central.coordinator:Coordinator.submit", wrap)
+        patch("bioauth_server.central.server:CentralServer.submit", wrap)
 
     def edges_of(self, plan):
         """An edge server's id for each different sum that came from it."""
@@ -138,16 +138,16 @@ class Wearer:
         """An update of ones, as a modified app could make it."""
         with Client(self.edge.url) as client:
             encryption_key = client.attachment(plan.encryption_key)
-        sealed = ckks.seal(np.ones(plan.recipe.length, dtype=int), encryption_key)
+        encrypted = ckks.commit_and_encrypt(np.ones(plan.recipe.length, dtype=int), encryption_key)
         receipt = Receipt(
             plan=plan.id,
             edge=bytes.fromhex(self.edge.id),
             device=bytes.fromhex(self.id),
-            commitment=commitment or sealed.commitment,
-            ciphertext=digest(sealed.ciphertext),
+            commitment=commitment or encrypted.commitment,
+            ciphertext=digest(encrypted.ciphertext),
         )
         with self.unlock() as key:
-            return attach(sign(receipt, signer or key), sealed.ciphertext)
+            return attach(sign(receipt, signer or key), encrypted.ciphertext)
 
     def memory(self):
         with Journal(self.member._home.folder).locked() as memory:

@@ -22,8 +22,8 @@ _FORKING = multiprocessing.get_context("forkserver")
 _FORKING.set_forkserver_preload(
     [
         "bioauth_edge.cli",
-        "bioauth_edge.link",
-        "bioauth_server.aggregator.service",
+        "bioauth_edge.edge_client",
+        "bioauth_server.edge.service",
         "bioauth_server.central.founding",
         "bioauth_server.central.service",
         "opacus.accountants",

@@ -4,27 +4,27 @@ from contextlib import contextmanager
 
 import pytest
 
-from bioauth._protocol.records import Plan
+from bioauth_protocol.records import Plan
 from tests.e2e.servers.deployment import ids, send
 from tests.e2e.servers.processes import Kill, eventually
 
-EDGE, CENTRAL = "bioauth_server.aggregator", "bioauth_server.central"
+EDGE, CENTRAL = "bioauth_server.edge", "bioauth_server.central"
 DEVICE = "bioauth_edge.device"
 
 EDGE_STAGES = {
     "taking the plan": Kill("after", "bioauth_server.storage.log:Log.append"),
     "adding an update": Kill("after", f"{EDGE}.sums:RunningSums.add", spared_calls=1),
-    "before acknowledging": Kill("after", f"{EDGE}.aggregator:Aggregator.submit", spared_calls=1),
-    "before releasing": Kill("before", f"{EDGE}.aggregator:Aggregator.release"),
+    "before acknowledging": Kill("after", f"{EDGE}.server:EdgeServer.submit", spared_calls=1),
+    "before releasing": Kill("before", f"{EDGE}.server:EdgeServer.release"),
     "building the cohort": Kill("after", f"{EDGE}.sums:RunningSums.cohort"),
     "after delivering": Kill("after", f"{EDGE}.relay:Relay._deliver"),
-    "taking the result": Kill("after", f"{EDGE}.aggregator:discard_sums"),
+    "taking the result": Kill("after", f"{EDGE}.server:discard_sums"),
 }
 CENTRAL_STAGES = {
     "making the key": Kill("after", f"{CENTRAL}.keys:Keys.new_round_key"),
-    "after the plan": Kill("after", f"{CENTRAL}.coordinator:Coordinator.open_round"),
+    "after the plan": Kill("after", f"{CENTRAL}.server:CentralServer.open_round"),
     "storing a cohort": Kill("after", f"{CENTRAL}.cohorts:Cohorts.keep"),
-    "before acknowledging": Kill("after", f"{CENTRAL}.coordinator:Coordinator.submit"),
+    "before acknowledging": Kill("after", f"{CENTRAL}.server:CentralServer.submit"),
     "after decrypting": Kill("after", f"{CENTRAL}.cohorts:Cohorts.tally"),
     "before the result commits": Kill("after", f"{CENTRAL}.cohorts:Cohorts.discard"),
     "before destroying the key": Kill(
@@ -32,7 +32,7 @@ CENTRAL_STAGES = {
     ),
 }
 DEVICE_STAGES = {
-    "taking the plan": Kill("before", "bioauth_edge.journal:Journal.save"),
+    "taking the plan": Kill("before", "bioauth_edge.device_state:Journal.save"),
     "sealing": Kill("after", f"{DEVICE}:Device._seal"),
     "after the charge": Kill("after", f"{DEVICE}:Device.contribute"),
     "before the acknowledgement": Kill("before", f"{DEVICE}:Device.confirm"),
@@ -81,7 +81,7 @@ def test_a_device_killed(fleet, stage):
 
 
 def test_a_device_killed_while_it_steps_its_model(fleet):
-    kill = Kill("before", "bioauth_edge.journal:Journal.save")
+    kill = Kill("before", "bioauth_edge.device_state:Journal.save")
     with one_whole_round(fleet):
         fleet.play_round()
         doomed = fleet.processes.start("train", *fleet.wearers[0].options, hooks=[kill])

@@ -9,13 +9,13 @@ from types import SimpleNamespace
 import pytest
 from flwr.app import ConfigRecord, Message, Metadata, RecordDict
 
-from bioauth._http.client import Client, Unreachable
-from bioauth._protocol.records import decode_record
-from bioauth._protocol.wire import attach, detach, digest
+from bioauth_protocol.http.client import Client, Unreachable
+from bioauth_protocol.records import decode_record
+from bioauth_protocol.wire import attach, detach, digest
 from bioauth_server.flower import client_app, link
 from bioauth_server.flower.answers import answer_all
 from bioauth_server.flower.link import MailboxClient
-from bioauth_server.flower.mailbox import MAX_BATCH_REQUESTS, Answer, Mailbox, Request
+from bioauth_server.flower.mailbox import MAX_BATCH_REQUESTS, Answer, Mailbox, RelayedRequest
 from bioauth_server.flower.parcel import pack, unpack
 from tests.e2e.servers.deployment import Deployment
 from tests.e2e.servers.processes import PATIENCE_SECONDS, free_ports
@@ -47,7 +47,7 @@ def in_one_trip(folder, central, call):
 
 
 def request(method, target):
-    return attach(Request(id=bytes(16), method=method, target=target, log_start=0), b"")
+    return attach(RelayedRequest(id=bytes(16), method=method, target=target, log_start=0), b"")
 
 
 def test_one_trip_brings_the_log_and_its_attachments(tmp_path, central, monkeypatch):
@@ -85,7 +85,7 @@ def test_a_slow_link_is_waited_for_while_its_supernode_keeps_coming(tmp_path, mo
     fake_time = SimpleNamespace(monotonic=lambda: clock.now, sleep=next_trip)
     monkeypatch.setattr("bioauth_server.flower.mailbox.time", fake_time)
     mailbox.open()
-    asked, body = detach(Request, STORED_REQUEST)
+    asked, body = detach(RelayedRequest, STORED_REQUEST)
     assert mailbox.ask(asked, body, 60)[0].status == 200
     (tmp_path / "answers" / asked.id.hex()).unlink()
     with pytest.raises(TimeoutError):
@@ -145,7 +145,7 @@ def test_another_apps_message_is_refused():
 
 
 def test_the_first_format_still_reads():
-    asked, body = detach(Request, STORED_REQUEST)
+    asked, body = detach(RelayedRequest, STORED_REQUEST)
     answer, _ = detach(Answer, STORED_ANSWER)
     assert (asked.target, asked.log_start, body) == ("/v1/joins", 3, b"body")
     assert (answer.status, answer.parts) == (200, (2, 0))

@@ -11,9 +11,9 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from bioauth._protocol.messages import MAX_UPLOAD_BYTES, Cohort, Receipt
-from bioauth._protocol.signing import ServerKey, sign
-from bioauth._protocol.wire import attach, detach
+from bioauth_protocol.messages import MAX_UPLOAD_BYTES, Cohort, Receipt
+from bioauth_protocol.signing import ServerKey, sign
+from bioauth_protocol.wire import attach, detach
 from bioauth_server.web.config import Http
 from tests.e2e.servers.deployment import ids, send
 from tests.e2e.servers.processes import Kill
@@ -144,7 +144,7 @@ def test_every_operator_route_needs_the_token(fleet):
 
 
 def test_no_ciphertext_is_read_before_its_signature_holds(fleet):
-    trap = Kill("before", "bioauth._sealing.ciphertext:from_bytes")
+    trap = Kill("before", "bioauth_protocol.crypto.ciphertext:from_bytes")
     wearer, edge, stranger = fleet.wearers[0], fleet.edges[0], ServerKey()
     with fleet.central.dying(trap), edge.dying(trap):
         plan = fleet.open_round()

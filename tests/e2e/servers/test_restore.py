@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from bioauth._protocol.signing import ServerKey
+from bioauth_protocol.signing import ServerKey
 from tests.e2e.servers.deployment import ids
 from tests.e2e.servers.processes import eventually
 from tests.federation.refusal import refused

@@ -5,11 +5,11 @@ from functools import cache
 import numpy as np
 import pytest
 
-from bioauth._errors import BioAuthError
-from bioauth._model import Model
 from bioauth._signal.analysis import analyse
 from bioauth._signal.recording import Recording
-from bioauth._synthetic import SyntheticPerson
+from bioauth.internal.errors import BioAuthError
+from bioauth.internal.model import Model
+from bioauth.internal.synthetic import SyntheticPerson
 
 PERSON = SyntheticPerson.numbered(3)
 RATE = 100

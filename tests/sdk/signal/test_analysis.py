@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from bioauth._model import Model
 from bioauth._signal.analysis import analyse
 from bioauth._signal.recording import Recording
 from bioauth._signal.rhythm import rhythm
-from bioauth._synthetic import SyntheticPerson
+from bioauth.internal.model import Model
+from bioauth.internal.synthetic import SyntheticPerson
 from tests.sdk.signal.pulse import (
     PERSON,
     RATE,

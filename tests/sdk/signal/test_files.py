@@ -10,9 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pyedflib import highlevel
 
-from bioauth._errors import BioAuthError
 from bioauth._readers import MAX_FILE_BYTES, read_recording
 from bioauth._readers.folder import read_people
+from bioauth.internal.errors import BioAuthError
 from tests.sdk.signal.pulse import RATE, counts, refusal, times
 
 

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from bioauth._cli.main import main
-from bioauth._model import Model
 from bioauth._readers import read_recording
 from bioauth._signal.analysis import survey
+from bioauth.internal.model import Model
 from tests.sdk.signal.pulse import analysed, refusal
 
 

@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bioauth._errors import BioAuthError
 from bioauth._readers import read_recording, text
+from bioauth.internal.errors import BioAuthError
 from tests.sdk.signal.pulse import RATE, counts, refusal
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")

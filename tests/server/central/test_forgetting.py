@@ -4,9 +4,9 @@ from contextlib import closing
 
 import pytest
 
-from bioauth._protocol.attachments import Attachments
-from bioauth._synthetic import SyntheticPerson
-from bioauth_server.central.examples import read_examples
+from bioauth.internal.synthetic import SyntheticPerson
+from bioauth_protocol.attachments import Attachments
+from bioauth_server.central.distillation_data import read_examples
 from tests.e2e.servers.processes import eventually
 from tests.federation.refusal import refused
 from tests.server.central.running import Site, ask, refusal, say

@@ -13,14 +13,14 @@ from hypothesis import strategies as st
 from prometheus_client.parser import text_string_to_metric_families
 
 from bioauth import Matcher
-from bioauth._http.invite_token import InviteToken
-from bioauth._http.report import EdgeReport, RefusalCount
-from bioauth._model import Model
-from bioauth._protocol.messages import Invite
-from bioauth._protocol.signing import ServerKey, sign
-from bioauth._protocol.wire import decode, encode
-from bioauth._synthetic import SyntheticPerson
-from bioauth_server.cli import releasing
+from bioauth.internal.model import Model
+from bioauth.internal.synthetic import SyntheticPerson
+from bioauth_protocol.http.invite_token import InviteToken
+from bioauth_protocol.http.report import EdgeReport, RefusalCount
+from bioauth_protocol.messages import Invite
+from bioauth_protocol.signing import ServerKey, sign
+from bioauth_protocol.wire import decode, encode
+from bioauth_server.cli import releases
 from tests.e2e.chromium import Chromium
 from tests.e2e.servers.processes import eventually, free_ports
 from tests.federation.refusal import refused
@@ -175,14 +175,14 @@ def test_edge_servers_are_added_and_revoked(site, tmp_path):
 
 @pytest.mark.parametrize("loss", [{"eer": 2.0}, {"true_accepts": -1.0}])
 def test_a_worse_candidate_is_refused(site, validation, monkeypatch, loss):
-    measured, measure = [], releasing.measure
+    measured, measure = [], releases.measure
 
     def second_is_worse(*arguments):
         measured.append(measured[0] if measured else measure(*arguments))
         quality, warnings = measured[0]
         return replace(quality, **loss if len(measured) == 2 else {}), warnings
 
-    monkeypatch.setattr(releasing, "measure", second_is_worse)
+    monkeypatch.setattr(releases, "measure", second_is_worse)
     before = site.central.status()["records"]
     verdict = ask("promote", site.home, *validation, "--round", 1, expected=1)
     assert (verdict["promoted"], len(verdict["worse"])) == (False, 1)

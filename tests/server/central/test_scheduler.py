@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import pytest
 
-from bioauth._http.report import EdgeReport
-from bioauth._protocol.signing import ServerKey, sign
-from bioauth._protocol.wire import digest, encode
 from bioauth_edge.device import Device
-from bioauth_server.central import central as module
+from bioauth_protocol.http.report import EdgeReport
+from bioauth_protocol.signing import ServerKey, sign
+from bioauth_protocol.wire import digest, encode
+from bioauth_server.central import managed as module
 from bioauth_server.central.config import Config, Privacy, Rounds
 from bioauth_server.central.scheduler import Scheduler
 from tests.federation.fleet import POLICY, Clock

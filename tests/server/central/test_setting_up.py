@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from bioauth._protocol.wire import decode, encode
-from bioauth_server.central.backup import Backup, Index
+from bioauth_protocol.wire import decode, encode
+from bioauth_server.central.backup import Backup, BackupIndex
 from bioauth_server.central.config import Config, Privacy
 from bioauth_server.web.config import ConfigError, load_config, write_config
 from tests.e2e.servers.processes import free_ports
@@ -127,7 +127,7 @@ def altered(backup, target, name, change):
         ("attachments", lambda data: data[:-1], "missing_attachment"),
         (
             "backup.json",
-            lambda data: encode(replace(decode(Index, data), created=2**40)),
+            lambda data: encode(replace(decode(BackupIndex, data), created=2**40)),
             "bad_input",
         ),
     ],

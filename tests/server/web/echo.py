@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 from typing import Annotated
 
-from bioauth._protocol.errors import StateError
+from bioauth_protocol.errors import StateError
 from bioauth_server.web.app import body, create_app
 from bioauth_server.web.config import Http, load_config
 from bioauth_server.web.logs import log_event

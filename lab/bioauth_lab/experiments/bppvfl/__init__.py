@@ -6,7 +6,7 @@ from itertools import product
 
 import numpy as np
 
-from bioauth._progress import track
+from bioauth.internal.progress import track
 from bioauth_lab.evaluation.tables import aligned
 from bioauth_lab.experiments.bppvfl import plots, published
 from bioauth_lab.experiments.bppvfl.methods import METHODS, ROUNDS, Roster

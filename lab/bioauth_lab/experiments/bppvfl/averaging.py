@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bioauth._arrays import Floats, Tensors
-from bioauth._protocol.step import Recipe, Segment
+from bioauth.internal.arrays import Floats, Tensors
 from bioauth_lab.experiments.embedded import EmbeddedRoster
 from bioauth_lab.experiments.sweep import DELTA, Sweep
 from bioauth_models.strategies.softmax import errors_and_losses
 from bioauth_models.tasks import LocalData
 from bioauth_models.tasks.roster import HEAD
+from bioauth_protocol.model_step import Recipe, Segment
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,7 @@ from functools import cache
 
 import numpy as np
 
-from bioauth._protocol.records import MAX_MIN_COHORT, Terms
-from bioauth._scoring.metrics import ErrorCurve
+from bioauth.internal.scoring.metrics import ErrorCurve
 from bioauth_lab.experiments.bppvfl.averaging import FedAvg, LocalTraining, NbAFL
 from bioauth_lab.experiments.embedded import Embedded, EmbeddedRoster
 from bioauth_lab.experiments.sweep import Sweep, terms_for
@@ -15,6 +14,7 @@ from bioauth_models.strategies import DEFAULT_STRATEGY, Strategy, get_strategy
 from bioauth_models.strategies.softmax import log_softmax
 from bioauth_models.tasks import LocalData
 from bioauth_models.tasks.roster import HEAD
+from bioauth_protocol.records import MAX_MIN_COHORT, Terms
 
 ROUNDS = 20
 _PROXIMAL = 0.1
@@ -68,15 +68,17 @@ def _nbafl(devices: list[LocalData], knobs: Knobs, epsilon: float, seed: int) ->
 
 
 def _bioauth(devices: list[LocalData], knobs: Knobs, epsilon: float, seed: int) -> Sweep:
-    return _sealed(devices, knobs, _terms(epsilon, min(len(devices), MAX_MIN_COHORT)), seed)
+    return _securely_aggregated(
+        devices, knobs, _terms(epsilon, min(len(devices), MAX_MIN_COHORT)), seed
+    )
 
 
 def _local_noise(devices: list[LocalData], knobs: Knobs, epsilon: float, seed: int) -> Sweep:
     """As if there were no encryption, so that each device must add the whole of the noise."""
-    return _sealed(devices, knobs, _terms(epsilon, 1), seed)
+    return _securely_aggregated(devices, knobs, _terms(epsilon, 1), seed)
 
 
-def _sealed(devices: list[LocalData], knobs: Knobs, terms: Terms, seed: int) -> Sweep:
+def _securely_aggregated(devices: list[LocalData], knobs: Knobs, terms: Terms, seed: int) -> Sweep:
     task = EmbeddedRoster(get_strategy(DEFAULT_STRATEGY), **knobs)
     return Sweep(task, task.start({}, classes=len(devices)), devices, terms, seed=seed)
 

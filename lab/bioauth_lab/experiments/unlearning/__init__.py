@@ -5,7 +5,7 @@ from collections import defaultdict
 import numpy as np
 from matplotlib.figure import Figure
 
-from bioauth._progress import note, track
+from bioauth.internal.progress import note, track
 from bioauth_lab.evaluation.charts import BLUE, ORANGE, PERCENT, add_legend, new_chart
 from bioauth_lab.evaluation.tables import aligned
 from bioauth_lab.experiments.embedded import embedded_people

@@ -1,4 +1,4 @@
-"""Every method on one case, timed on the same footing: one process, no sealing, no network."""
+"""Every method on one case, timed on the same footing: one process, no encryption, no network."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -7,14 +7,14 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.stats import mannwhitneyu
 
-from bioauth._arrays import Floats, Tensors
-from bioauth._protocol.attachments import encode_state
+from bioauth.internal.arrays import Floats, Tensors
 from bioauth_lab.experiments.sweep import DELTA
 from bioauth_models.accounting import noise_for
 from bioauth_models.tasks import LocalData
 from bioauth_models.unlearning import Examples, Unlearner
 from bioauth_models.unlearning.ascent import RESERVE_EPSILON, ascend
 from bioauth_models.unlearning.recovery import recover
+from bioauth_protocol.attachments import encode_state
 
 _MARKER_HEIGHT, _MARKER_PERIOD = 2.0, 8
 

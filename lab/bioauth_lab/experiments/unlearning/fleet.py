@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from bioauth._arrays import Floats, Tensors, unit
-from bioauth._scoring.metrics import ErrorCurve
+from bioauth.internal.arrays import Floats, Tensors, unit
+from bioauth.internal.scoring.metrics import ErrorCurve
 from bioauth_lab.experiments.embedded import Embedded
 from bioauth_lab.experiments.experiment import Setup
 from bioauth_lab.experiments.sweep import Sweep, terms_for

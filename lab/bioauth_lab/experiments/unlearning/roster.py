@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from bioauth._arrays import Floats, Tensors
+from bioauth.internal.arrays import Floats, Tensors
 from bioauth_lab.experiments.embedded import Embedded, EmbeddedRoster
 from bioauth_lab.experiments.sweep import Sweep
 from bioauth_lab.experiments.unlearning.comparison import Case, chosen_by, marked, membership_auc

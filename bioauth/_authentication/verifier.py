@@ -1,0 +1,242 @@
+"""The one path from a pulse to a key: lockout, key recovery, and what a match teaches."""
+
+import hmac
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+from bioauth._authentication.probe import Probe
+from bioauth._keys import templates as rules
+from bioauth._keys.binding import bind, recover
+from bioauth._keys.biohash import allowed_errors
+from bioauth._keys.lockout import Instant, Lockout, seconds_to_wait, system_clock
+from bioauth._keys.primitives import derive
+from bioauth._keys.store import Store
+from bioauth._keys.wearer import CandidateTemplate, Template, Wearer
+from bioauth.internal.arrays import Floats
+from bioauth.internal.errors import (
+    BioAuthError,
+    LockedOut,
+    ModelError,
+    NotRecognized,
+    SignalError,
+    StoreError,
+)
+from bioauth.internal.model import Model
+
+LEARNING_INTERVAL_SECONDS = 3600.0
+
+
+@dataclass(frozen=True)
+class Match:
+    key: bytes = field(repr=False)
+    strict: bool
+    """Well within the threshold of a trusted template."""
+    under_current_model: bool
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """A template, and the probe as that template's model sees it."""
+
+    template: Template
+    embeddings: list[Floats]
+    threshold: float
+
+
+@dataclass
+class PulseVerifier:
+    store: Store
+    model: Model
+    lockout: Lockout | None
+    update_templates: bool
+    clock: Callable[[], Instant] = system_clock
+
+    def attempt(self, user: str, probe: Probe, *, counted: bool = True) -> bytes:
+        """The wearer's key, or `NotRecognized`.
+
+        Only a caller that already holds the key may leave the attempt uncounted.
+        """
+        self._prepare(user, probe, counted=counted)
+        with self.store.locked():
+            wearer = self.store.read(user)
+            comparisons = self._comparisons(wearer, probe)
+            stored = self._charge(wearer) if counted else wearer
+            match = self._match(comparisons)
+            if match is None:
+                self.save(stored, replace(stored, candidate=None, new_model_matches=0))
+                raise NotRecognized(
+                    f"That isn't {wearer.name!r}'s pulse. Keep still and try again, "
+                    "or use the recovery code."
+                )
+            updated = rules.after_match(wearer, self.model, under_model=match.under_current_model)
+            if match.strict:
+                updated = self._learn(updated, probe, match.key)
+            self.save(stored, without_failures(updated) if counted else updated)
+            return match.key
+
+    def add_on_strict_matches(self, user: str, probe: Probe) -> None:
+        """Add a template if several of the probe's windows, and most, match strictly."""
+        self._prepare(user, probe, counted=True)
+        with self.store.locked():
+            wearer = self.store.read(user)
+            bound = rules.is_bound_under(wearer, self.model)
+            if bound and not rules.has_room_to_learn(wearer):
+                raise NotRecognized(
+                    f"{wearer.name!r} has {rules.MAX_TEMPLATES} templates. "
+                    "Pass the recovery code to replace one.",
+                    code="recovery_code_needed",
+                )
+            embedding = probe.under(self.model).embedding
+            comparisons = self._comparisons(wearer, probe, windows=True)
+            stored = self._charge(wearer)
+            key = next(filter(None, map(self._key_from_strict_windows, comparisons)), None)
+            if key is None:
+                raise NotRecognized(
+                    f"A new template needs the recovery code, or {rules.CONFIRMATIONS} or more "
+                    f"windows of 10 s that closely match {wearer.name!r}. Pass the recovery code.",
+                    code="recovery_code_needed",
+                )
+            template, _ = self.new_template(embedding, key, trusted=not bound)
+            self.save(stored, without_failures(rules.with_template(wearer, template)))
+
+    def new_template(
+        self, embedding: Floats, key: bytes | None, *, trusted: bool
+    ) -> tuple[Template, bytes]:
+        helper, key = bind(embedding, self.store.secret, key)
+        model = self.model
+        return Template(helper, model.embedding_id, model.digest, trusted, self.clock().wall), key
+
+    def save(self, stored: Wearer | None, updated: Wearer) -> None:
+        """Write what changed, with the models that it needs. The caller holds the lock."""
+        if updated == stored:
+            return
+        before = stored.models if stored else set()
+        if self.model.digest in updated.models - before:
+            self.store.keep_model(self.model)
+        self.store.write(updated)
+        if before - updated.models:
+            self.store.drop_unused_models()
+
+    def seconds_to_wait(self, wearer: Wearer) -> float:
+        if self.lockout is None:
+            return 0.0
+        return seconds_to_wait(self.lockout, wearer.failures, wearer.last_failure, self.clock())
+
+    def proven_model(self, wearer: Wearer) -> Model:
+        """The model of the wearer's oldest template, which a newer one has yet to retire."""
+        try:
+            return self._model_of(wearer.templates[0])
+        except StoreError:
+            return self.model
+
+    def _prepare(self, user: str, probe: Probe, *, counted: bool) -> None:
+        """Refuse early, and run the models before taking the lock that every wearer shares."""
+        wearer = self.store.read(user)
+        if counted:
+            self._refuse_if_locked_out(wearer)
+        self._comparisons(wearer, probe)
+
+    def _refuse_if_locked_out(self, wearer: Wearer) -> None:
+        if wait := self.seconds_to_wait(wearer):
+            raise LockedOut(
+                f"{wearer.name!r} failed {wearer.failures} times in a row. "
+                f"Wait {math.ceil(wait)} s, or use the recovery code.",
+                wait,
+            )
+
+    def _charge(self, wearer: Wearer) -> Wearer:
+        """Store a failure before comparing, so that no power cut or full disk buys a free guess."""
+        if self.lockout is None:
+            return wearer
+        self._refuse_if_locked_out(wearer)
+        charged = replace(wearer, failures=wearer.failures + 1, last_failure=self.clock())
+        self.store.write(charged)
+        return charged
+
+    def _comparisons(
+        self, wearer: Wearer, probe: Probe, *, windows: bool = False
+    ) -> list[Comparison]:
+        """The current model's first, then the newest. Raises only if none can be made."""
+        comparisons = []
+        problems: list[BioAuthError] = []
+        newest_first = wearer.templates[::-1]
+        for template in sorted(newest_first, key=self._needs_earlier_model):
+            try:
+                model = self._model_of(template)
+                analysis = probe.under(model)
+            except (SignalError, ModelError, StoreError) as problem:
+                problems.append(problem)
+                continue
+            embeddings = list(analysis.window_embeddings) if windows else [analysis.embedding]
+            threshold = rules.threshold_among(len(wearer.templates), model.threshold)
+            comparisons.append(Comparison(template, embeddings, threshold))
+        if not comparisons:
+            raise problems[0]
+        return comparisons
+
+    def _model_of(self, template: Template) -> Model:
+        earlier = self._needs_earlier_model(template)
+        return self.store.load_model(template.model) if earlier else self.model
+
+    def _needs_earlier_model(self, template: Template) -> bool:
+        return template.embedding_id != self.model.embedding_id
+
+    def _match(self, comparisons: list[Comparison]) -> Match | None:
+        match = None
+        for comparison in comparisons:
+            template, threshold = comparison.template, comparison.threshold
+            found = recover(template.helper, comparison.embeddings[0], self.store.secret, threshold)
+            if found is None:
+                continue
+            match = match or Match(found.key, False, not self._needs_earlier_model(template))
+            strict_errors = allowed_errors(rules.narrowed(threshold, rules.STRICT_SHARE))
+            if template.trusted and found.errors <= strict_errors:
+                return replace(match, strict=True)
+        return match
+
+    def _key_from_strict_windows(self, comparison: Comparison) -> bytes | None:
+        if not comparison.template.trusted:
+            return None
+        strict = rules.narrowed(comparison.threshold, rules.STRICT_SHARE)
+        windows = {window.tobytes(): window for window in comparison.embeddings}.values()
+        found = [recover(comparison.template.helper, w, self.store.secret, strict) for w in windows]
+        keys = [recovered.key for recovered in found if recovered]
+        enough = len(keys) >= rules.CONFIRMATIONS and 2 * len(keys) > len(comparison.embeddings)
+        return keys[0] if enough else None
+
+    def _learn(self, wearer: Wearer, probe: Probe, key: bytes) -> Wearer:
+        """Let a strict match propose a template, or vouch for the one that is proposed."""
+        migrating = not rules.is_bound_under(wearer, self.model)
+        if not migrating and not self._is_update_due(wearer):
+            return wearer
+        try:
+            embedding = probe.under(self.model).embedding
+        except (SignalError, ModelError):
+            return wearer
+        witness_key = derive(self.store.secret + key, b"", "witness")
+        witness = hmac.digest(witness_key, embedding.tobytes(), "sha256")[:8].hex()
+        candidate = wearer.candidate
+        if (
+            candidate
+            and candidate.template.model == self.model.digest
+            and recover(
+                candidate.template.helper, embedding, self.store.secret, self.model.threshold
+            )
+        ):
+            return rules.with_witness(wearer, candidate, witness)
+        template, _ = self.new_template(embedding, key, trusted=migrating)
+        return replace(wearer, candidate=CandidateTemplate(template, (witness,)))
+
+    def _is_update_due(self, wearer: Wearer) -> bool:
+        if not self.update_templates or not rules.has_room_to_learn(wearer):
+            return False
+        now = self.clock().wall
+        return all(
+            template.trusted or abs(now - template.created) >= LEARNING_INTERVAL_SECONDS
+            for template in wearer.templates
+        )
+
+
+def without_failures(wearer: Wearer) -> Wearer:
+    return replace(wearer, failures=0, last_failure=None)

@@ -1,1 +1,0 @@
-"""Signed messages, the log, the model-step rule and the audit."""

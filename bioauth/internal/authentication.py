@@ -1,0 +1,19 @@
+"""The steps of an authentication decision, for devices and for experiments."""
+
+from bioauth._authentication.probe import (
+    MIN_ENROLLMENT_SECONDS,
+    Probe,
+    analyse_enrollment,
+    analyse_probe,
+)
+from bioauth._authentication.tracker import HOP_SECONDS
+from bioauth._authentication.verifier import PulseVerifier
+
+__all__ = [
+    "HOP_SECONDS",
+    "MIN_ENROLLMENT_SECONDS",
+    "Probe",
+    "PulseVerifier",
+    "analyse_enrollment",
+    "analyse_probe",
+]

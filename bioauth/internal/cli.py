@@ -1,0 +1,28 @@
+"""What a package needs to add a subcommand to `bioauth`."""
+
+from bioauth._cli.command import Audience, CommandEntry, Outcome, Runner, load_handler
+from bioauth._cli.main import main
+from bioauth._cli.recordings import add_recording_options, read
+from bioauth._cli.wearers import (
+    add_recovery_option,
+    add_wearer_options,
+    answering_no,
+    open_authenticator,
+    read_recovery_code,
+)
+
+__all__ = [
+    "Audience",
+    "CommandEntry",
+    "Outcome",
+    "Runner",
+    "add_recording_options",
+    "add_recovery_option",
+    "add_wearer_options",
+    "answering_no",
+    "load_handler",
+    "main",
+    "open_authenticator",
+    "read",
+    "read_recovery_code",
+]

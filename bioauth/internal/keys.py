@@ -1,0 +1,22 @@
+"""Key binding and encryption at rest, for what devices store and experiments measure."""
+
+from bioauth._keys import bch, layout
+from bioauth._keys.binding import bind, recover
+from bioauth._keys.biohash import allowed_errors, biometric_hash
+from bioauth._keys.lockout import Instant
+from bioauth._keys.primitives import derive, seal, unseal
+from bioauth._keys.wearer import Template
+
+__all__ = [
+    "Instant",
+    "Template",
+    "allowed_errors",
+    "bch",
+    "bind",
+    "biometric_hash",
+    "derive",
+    "layout",
+    "recover",
+    "seal",
+    "unseal",
+]

@@ -1,0 +1,131 @@
+"""A model file: one ONNX graph from raw samples to an embedding, which carries its threshold."""
+
+import hashlib
+import json
+import os
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime
+
+from bioauth.internal.arrays import Bools, Floats
+from bioauth.internal.errors import ModelError
+
+SHIPPED_MODEL = Path(__file__).parent / "_assets" / "bioauth.onnx"
+MODEL_FORMAT = 1
+METADATA_KEY = "bioauth"
+MAX_MODEL_BYTES = 64 * 2**20
+
+ModelSource = str | os.PathLike[str] | None
+
+
+@dataclass(frozen=True)
+class GraphOutput:
+    """What the graph makes of one evenly spaced stretch of signal."""
+
+    embedding: Floats
+    """Unit length, compared by cosine. Meaningless when no beat is kept."""
+    quality: float
+    """From 0 to 1: the share of the stretch that kept beats cover."""
+    beats: Floats
+    """Every beat found, as the network's input: (beats, channels, samples)."""
+    beat_times: Floats
+    """Seconds from the first sample to each beat's steepest rise."""
+    beat_kept: Bools
+    """Which beats were good enough to count."""
+    polarity: int
+    """-1 if the signal was upside down, else 1."""
+
+
+class Model:
+    """A loaded model. Safe to share between threads."""
+
+    def __init__(self, data: bytes, *, name: str = "the model") -> None:
+        self.data = data
+        self._session = open_session(data, name)
+        metadata = _read_metadata(self._session, name)
+        self.threshold: float = metadata["threshold"]
+        """The least cosine that counts as the same wearer."""
+        self.min_quality: float = metadata["min_quality"]
+        """The least `quality` at which a stretch is scored at all."""
+        self.embedding_id: str = metadata["embedding_id"]
+        """Equal between models whose embeddings are equal, whatever their thresholds."""
+        self.manifest: dict[str, Any] = metadata["manifest"]
+        self.digest = hashlib.sha256(data).hexdigest()
+
+    @staticmethod
+    def load(source: "ModelSource | Model" = None) -> "Model":
+        """Load an ONNX file, or the shipped model for None."""
+        if isinstance(source, Model):
+            return source
+        return _shipped() if source is None else _from_file(Path(source))
+
+    def run(self, samples: Floats, rate: float) -> GraphOutput:
+        """Run the graph on finite, evenly spaced samples. It is tuned for stretches of 10 s."""
+        embedding, quality, beats, times, kept, polarity = self._session.run(
+            ["embedding", "quality", "beats", "beat_times", "beat_kept", "polarity"],
+            graph_inputs(samples, rate),
+        )
+        return GraphOutput(embedding, float(quality), beats, times, kept, int(polarity))
+
+
+def graph_inputs(samples: Floats, rate: float) -> dict[str, Floats]:
+    # Centred and scaled while still in float64: float32 would round raw counts' pulse away.
+    centred = np.asarray(samples, dtype=np.float64) - np.mean(samples, dtype=np.float64)
+    scaled = centred / (np.abs(centred).max() or 1.0)
+    return {"samples": scaled.astype(np.float32), "rate": np.array(rate, dtype=np.float32)}
+
+
+def open_session(data: bytes, name: str) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    # The graph is too small to gain from threads, and their spinning would drain a battery.
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 4
+    try:
+        return onnxruntime.InferenceSession(data, options, providers=["CPUExecutionProvider"])
+    except Exception as error:  # onnxruntime's errors share no narrower base
+        raise ModelError(
+            f"{name} isn't an ONNX model. Pass a file that 'bioauth export' wrote."
+        ) from error
+
+
+@cache
+def _shipped() -> Model:
+    return _from_file(SHIPPED_MODEL)
+
+
+def _from_file(path: Path) -> Model:
+    try:
+        if path.stat().st_size > MAX_MODEL_BYTES:
+            raise ModelError(f"{path} is over the {MAX_MODEL_BYTES >> 20} MB limit for a model.")
+        return Model(path.read_bytes(), name=str(path))
+    except OSError as error:
+        raise ModelError(
+            f"Can't read the model {path}: {error.strerror}. Pass the path of an .onnx file."
+        ) from error
+
+
+def _read_metadata(session: onnxruntime.InferenceSession, name: str) -> dict[str, Any]:
+    try:
+        metadata: dict[str, Any] = json.loads(
+            session.get_modelmeta().custom_metadata_map[METADATA_KEY]
+        )
+        if metadata["format"] > MODEL_FORMAT:
+            raise ModelError(f"{name} is from a newer bioauth. Upgrade bioauth to use it.")
+        valid = (
+            -1 < metadata["threshold"] <= 1
+            and 0 <= metadata["min_quality"] <= 1
+            and isinstance(metadata["embedding_id"], str)
+            and isinstance(metadata["manifest"], dict)
+        )
+    except (KeyError, TypeError, ValueError):
+        valid = False
+    if not valid:
+        raise ModelError(
+            f"{name} lacks bioauth's threshold and manifest. "
+            "Pass a file that 'bioauth export' wrote."
+        )
+    return metadata

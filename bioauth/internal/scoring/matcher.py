@@ -1,0 +1,43 @@
+"""Scores with no store and no key, for evaluation."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bioauth._signal.analysis import analyse
+from bioauth._signal.recording import Recording
+from bioauth.internal.arrays import Floats
+from bioauth.internal.errors import InputError
+from bioauth.internal.model import Model, ModelSource
+
+
+@dataclass(frozen=True, eq=False)
+class BareTemplate:
+    """An embedding with no protection: biometric data, to be kept in memory only."""
+
+    embedding: Floats
+    channel: str
+    embedding_id: str
+
+
+class Matcher:
+    """Compares recordings by the cosine of their embeddings. Unusable ones raise `SignalError`."""
+
+    def __init__(self, model: ModelSource | Model = None) -> None:
+        self._model = Model.load(model)
+
+    @property
+    def threshold(self) -> float:
+        """The least score that counts as the same wearer."""
+        return self._model.threshold
+
+    def template(self, recording: Recording) -> BareTemplate:
+        analysis = analyse(self._model, recording)
+        return BareTemplate(analysis.embedding, analysis.channel, self._model.embedding_id)
+
+    def score(self, template: BareTemplate, probe: Recording) -> float:
+        """From -1 to 1."""
+        if getattr(template, "embedding_id", None) != self._model.embedding_id:
+            raise InputError("That isn't a template of this model. Make one with template().")
+        embedding = analyse(self._model, probe, channel=template.channel).embedding
+        return float(np.clip(template.embedding @ embedding, -1, 1))

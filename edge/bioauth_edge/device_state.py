@@ -1,0 +1,82 @@
+"""A device's memory on disk. One file is replaced at each change, so a change is all or nothing."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from filelock import FileLock
+
+from bioauth.internal.files import write_atomically
+from bioauth_edge.ledger import Ledger
+from bioauth_protocol.attachments import Attachments
+from bioauth_protocol.chain import Head
+from bioauth_protocol.errors import Refused, StateError
+from bioauth_protocol.records import Erasure
+from bioauth_protocol.wire import Digest, Message, decode, encode
+
+_MAX_BYTES = 64 * 2**20
+
+
+@dataclass(frozen=True)
+class Outbox:
+    plan: Digest
+    update: Digest
+
+
+@dataclass(frozen=True)
+class Asked:
+    """A request to be forgotten whose record hasn't come."""
+
+    order: Digest
+    message: Digest
+
+
+@dataclass(frozen=True, kw_only=True)
+class Memory(Message):
+    TYPE = "device"
+    ledger: Ledger = field(default_factory=Ledger)
+    head: Head | None = None
+    label: int = 0
+    id: Digest | None = None
+    """Of the key that last asked to join."""
+    outbox: Outbox | None = None
+    asked: tuple[Asked, ...] = ()
+    leaving: bool = False
+
+
+class Journal:
+    def __init__(self, folder: Path) -> None:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._file = folder / "device.json"
+        self._erasures = folder / "erasures"
+        self._lock = FileLock(folder / "device.lock")
+        self.files = Attachments(folder / "files")
+        """The model state and unsent messages. One counts only once the memory names it."""
+
+    @contextmanager
+    def locked(self) -> Iterator[Memory]:
+        with self._lock:
+            yield self._load()
+
+    def save(self, memory: Memory) -> None:
+        write_atomically(self._file, encode(memory), private=True)
+        state = [memory.head.state] if memory.head else []
+        update = [memory.outbox.update] if memory.outbox else []
+        self.files.keep_only([*state, *update, *(asked.message for asked in memory.asked)])
+
+    def keep(self, erasure: Erasure) -> None:
+        """Names sort by time."""
+        name = f"{erasure.time:016}-{erasure.index:010}.json"
+        write_atomically(self._erasures / name, encode(erasure) + b"\n")
+
+    def _load(self) -> Memory:
+        if not self._file.exists():
+            return Memory()
+        try:
+            return decode(Memory, self._file.read_bytes(), limit=_MAX_BYTES)
+        except Refused as error:
+            raise StateError(
+                f"{self._file} is damaged or from a newer bioauth. It holds the privacy ledger: "
+                "if you must delete it, never train on the same recordings again."
+            ) from error

@@ -1,0 +1,161 @@
+"""A device joined to its edge server over HTTP."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, replace
+from itertools import islice
+
+import numpy as np
+
+from bioauth import UnlockedKey
+from bioauth.internal.errors import InputError
+from bioauth.internal.files import write_atomically
+from bioauth.internal.model import Model
+from bioauth_edge.device import Device, join_request
+from bioauth_edge.membership import Home, Limits, Membership
+from bioauth_edge.policy import TIERS, Policy
+from bioauth_edge.training_data import StoredBeats
+from bioauth_models.tasks import get_task
+from bioauth_protocol.attachments import fetch_checked
+from bioauth_protocol.chain import Head, advance
+from bioauth_protocol.errors import Refused
+from bioauth_protocol.http.client import Client, Unreachable
+from bioauth_protocol.http.invite_token import InviteToken
+from bioauth_protocol.messages import Invite
+from bioauth_protocol.records import Plan, Result, decode_record
+from bioauth_protocol.wire import decode, digest
+
+Unlock = Callable[[], UnlockedKey]
+
+
+def chosen_limits(sensitivity: str, **changes: float | str | None) -> Limits:
+    if sensitivity not in TIERS:
+        raise InputError(f"The sensitivity must be one of: {', '.join(TIERS)}.")
+    fields = asdict(TIERS[sensitivity])
+    fields |= {name: value for name, value in changes.items() if value is not None}
+    if changes.get("local_epsilon") is None:
+        fields["local_epsilon"] = max(fields["local_epsilon"], fields["epsilon"])
+    if not np.isfinite(fields["local_epsilon"]):
+        raise InputError("The local ε must be a finite number.")
+    return Limits(**asdict(Policy(**fields)))
+
+
+def join(home: Home, client: Client, token: InviteToken, limits: Limits, key: UnlockedKey) -> None:
+    """Nothing changes on the device until the federation has admitted the key."""
+    invite, device = decode(Invite, token.invite), digest(key.public_key)
+    if any(other.federation != invite.federation for other in home.others()):
+        raise InputError(
+            "Another wearer in this store is in a different federation, and a store has one "
+            "model. Use a store for each federation.",
+            code="other_federation",
+        )
+    first_line = b"".join(client.log_page(0)[:1])
+    if not first_line:
+        raise Refused("log_gap", f"{client.url} hasn't reached its central server yet. Try again.")
+    head = advance(Head(federation=invite.federation), decode_record(first_line))
+    membership = Membership(
+        federation=invite.federation,
+        task=head.task,
+        url=token.url,
+        edge=token.edge,
+        device=device,
+        limits=limits,
+    )
+    link = Link(home, membership, client)
+    try:
+        client.send("POST", "/v1/joins", join_request(invite, key))
+    except Refused as refusal:
+        earlier = home.membership()
+        moving = earlier and (earlier.federation, earlier.device) == (invite.federation, device)
+        if not (moving and refusal.code == "known_key"):
+            raise
+    with home.locked():
+        link.device.join(token.invite, key)
+        home.save(membership)
+
+
+class Link:
+    def __init__(self, home: Home, membership: Membership, client: Client) -> None:
+        self._home, self._membership, self._client = home, membership, client
+        task = get_task(membership.task)
+        self.device = Device(home.folder, task, Policy(**asdict(membership.limits)))
+        self.installed = False
+        """Whether this link has installed a model."""
+
+    def catch_up(self) -> None:
+        """Verify every record that is new, and install the model that the log has released."""
+        self._client.catch_up(lambda: self.device.head.length, self._follow)
+        wanted, path = self.device.head.model, self._home.model
+        if wanted and not (path.exists() and digest(path.read_bytes()) == wanted):
+            data = fetch_checked(self._client.attachment, wanted)
+            Model(data, name="The federation's model")  # an unreadable one mustn't replace ours
+            write_atomically(path, data, private=True)
+            self.installed = True
+
+    def send_requests(self) -> str | None:
+        """Send each request to be forgotten that has no record yet. Returns why one didn't go."""
+        for message in self.device.requests():
+            try:
+                self._client.send("POST", "/v1/erasures", message)
+            except (Refused, Unreachable) as error:
+                return str(error)
+        return None
+
+    def take_part(self, entries: Sequence[StoredBeats], unlock: Unlock) -> Plan:
+        """See that the edge server holds this device's update for the open round."""
+        plan = self.device.head.open_plan()
+        if self._membership.acknowledged != plan.id:
+            update = self.device.pending() or self._encrypt(plan, entries, unlock)
+            self.device.confirm(self._client.send("POST", "/v1/updates", update))
+            with self._home.locked():
+                current = self._home.membership()
+                if current and current.device == self._membership.device:
+                    self._home.save(replace(current, acknowledged=plan.id))
+        return plan
+
+    def result_of(self, plan: Plan) -> Result | None:
+        """The round's result, once the device has verified the log past it."""
+        head = self.device.head
+        if head.plan and head.plan.id == plan.id:
+            return None
+        lines = islice(self._client.log(plan.index + 1), head.length - plan.index - 1)
+        result, previous = None, plan.id
+        for record in map(decode_record, lines):
+            if record.previous != previous:
+                break
+            if isinstance(record, Result) and record.round == plan.round:
+                result = record
+            previous = record.id
+        if previous != head.last:  # only the chain up to the verified head vouches for these lines
+            raise Refused("forked_log", f"{self._client.url} has changed its log.")
+        return result or Result(round=plan.round, state=plan.state)
+
+    def _follow(self, page: list[bytes]) -> None:
+        try:
+            self.device.follow(page, self._client.attachment)
+        except Refused as refusal:
+            if refusal.code != "missing_attachment":
+                raise
+            # The erasure that deleted it may be many pages on.
+            rest = self._client.log(self.device.head.length - 1)
+            self.device.follow(rest, self._client.attachment)
+
+    def _encrypt(self, plan: Plan, entries: Sequence[StoredBeats], unlock: Unlock) -> bytes:
+        if not entries:
+            raise InputError(
+                "This wearer has no training data. It is opt-in: add a recording first "
+                "('bioauth add-data').",
+                code="no_training_data",
+            )
+        recordings = {entry.id: entry.beats for entry in entries}
+        # Both before the wearer is troubled, and before a refused update could cost budget.
+        self._client.send("GET", f"/v1/admission/{self._membership.device.hex()}")
+        used = self.device.check_plan(recordings)
+        anchor = np.concatenate([entry.anchor for entry in entries if entry.id in used])
+        with unlock() as key:
+            return self.device.contribute(
+                recordings,
+                anchor=anchor,
+                key=key,
+                edge=self._membership.edge,
+                fetch=self._client.attachment,
+            )

@@ -1,0 +1,84 @@
+"""Where a wearer's part in a federation is kept: beside their enrolment, in the store."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock
+
+from bioauth.internal.files import write_atomically
+from bioauth.internal.keys import layout
+from bioauth_protocol.errors import Refused, StateError
+from bioauth_protocol.wire import Digest, Message, decode, encode
+
+_MEMBERSHIP_FILE = "membership.json"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    """The owner's policy, whole, so that a later release's tiers can't loosen it."""
+
+    epsilon: float
+    local_epsilon: float
+    delta: float
+    privacy_unit: str
+    min_cohort: int
+    max_cohort: int
+    reveals: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Membership(Message):
+    TYPE = "membership"
+    federation: Digest
+    task: str
+    url: str
+    edge: Digest
+    device: Digest
+    limits: Limits
+    acknowledged: Digest | None = None
+    """The last plan for which the edge server signed that it holds this device's update."""
+
+
+class Home:
+    def __init__(self, store: Path, secret: bytes, user: str) -> None:
+        self.shared = layout.federation_folder(store)
+        """What all of a store's wearers have in common: the model, and which signals were seen."""
+        self.folder = layout.member_folder(store, secret, user)
+        self.training = layout.training_folder(store, secret, user)
+        self.model = layout.installed_model(store)
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        self.shared.mkdir(mode=0o700, exist_ok=True)
+        with FileLock(self.shared / "federation.lock", mode=0o600):
+            yield
+
+    def membership(self) -> Membership | None:
+        path = self.folder / _MEMBERSHIP_FILE
+        return _read(path) if path.exists() else None
+
+    def save(self, membership: Membership) -> None:
+        write_atomically(self.folder / _MEMBERSHIP_FILE, encode(membership), private=True)
+
+    def leave(self) -> None:
+        for path in [*self.folder.glob("identity-*.onnx"), self.folder / _MEMBERSHIP_FILE]:
+            path.unlink(missing_ok=True)
+
+    def records(self) -> list[Path]:
+        """The erasure records that this wearer asked for, oldest first."""
+        return sorted(self.folder.glob("erasures/*.json"))
+
+    def others(self) -> list[Membership]:
+        paths = self.shared.glob(f"*/{_MEMBERSHIP_FILE}")
+        return [_read(path) for path in paths if path.parent != self.folder]
+
+
+def _read(path: Path) -> Membership:
+    try:
+        return decode(Membership, path.read_bytes())
+    except Refused as error:
+        raise StateError(
+            f"{path} is damaged or from a newer bioauth. Delete it, and join again."
+        ) from error

@@ -1,0 +1,1 @@
+"""What every party of a federation shares: messages, the log, cryptography and the audit."""

@@ -1,0 +1,220 @@
+"""Rechecking a whole log with no secret, and with a second implementation of ECDSA."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import ecdsa
+
+from bioauth.internal.arrays import Tensors
+from bioauth.internal.errors import InputError
+from bioauth_protocol import verification
+from bioauth_protocol.attachments import ATTACHMENTS_FOLDER, LOG_FILE, Attachments, decode_state
+from bioauth_protocol.chain import Head, advance
+from bioauth_protocol.erasure_record import check_erased_state, check_erasure
+from bioauth_protocol.errors import Refused
+from bioauth_protocol.messages import Cohort
+from bioauth_protocol.records import (
+    Erasure,
+    Genesis,
+    Opening,
+    Plan,
+    Promotion,
+    Record,
+    Release,
+    Restoration,
+    Result,
+    Rollback,
+    Succession,
+    decode_record,
+)
+from bioauth_protocol.registry import RegisteredDevice, active_edge, changed_member
+from bioauth_protocol.signing import check_signature
+from bioauth_protocol.wire import MAX_MESSAGE_BYTES, decode
+
+
+@dataclass
+class AuditReport:
+    """What held, up to the first fault if there is one."""
+
+    head: Head | None = None
+    rounds: int = 0
+    updates: int = 0
+    dropped_cohorts: int = 0
+    signed_only: Counter[str] = field(default_factory=Counter)
+    """By type, the records that rest on the central server's signature."""
+    erasures: list[Erasure] = field(default_factory=list)
+    erased_rounds: int = 0
+    """Before the last erasure. Their records were checked, but their sums are gone."""
+    fault: Refused | None = None
+    line: int | None = None
+    """The line at fault, counted from 1."""
+
+
+def audit_folder(folder: Path, *, expect: bytes | None = None) -> AuditReport:
+    """Audit `folder`. `expect` is the id of a record, learnt elsewhere, that it must hold."""
+    if not (folder / LOG_FILE).is_file():
+        raise InputError(f"{folder} has no {LOG_FILE}. Pass the folder that holds the log.")
+    auditor = _Auditor(Attachments(folder / ATTACHMENTS_FOLDER), _checkpoint(folder / LOG_FILE))
+    report, found = auditor.report, expect is None
+    try:
+        for report.line, line in enumerate(_lines(folder / LOG_FILE), start=1):
+            if not line.endswith(b"\n"):
+                raise Refused("malformed", "The line is unfinished or too long.")
+            record = decode_record(line[:-1])
+            auditor.check(record)
+            found = found or record.id == expect
+        report.line = None
+        auditor.check_nothing_is_left()
+        if not found:
+            raise Refused("cut_short", "The expected record isn't here: the log is cut or forked.")
+    except Refused as fault:
+        report.fault = fault
+    return report
+
+
+def verify_with_ecdsa(public_key: bytes, message: bytes, signature: bytes) -> bool:
+    # python-ecdsa leaks secrets through timing, so it only ever verifies.
+    try:
+        key = ecdsa.VerifyingKey.from_der(public_key, hashfunc=hashlib.sha256)
+        return key.curve == ecdsa.NIST256p and bool(key.verify(signature, message))
+    except (
+        ecdsa.BadSignatureError,
+        ecdsa.MalformedPointError,
+        ecdsa.UnexpectedDER,
+        ecdsa.curves.UnknownCurveError,
+    ):
+        return False
+
+
+def _lines(path: Path) -> Iterator[bytes]:
+    with path.open("rb") as file:
+        while line := file.readline(MAX_MESSAGE_BYTES + 1):
+            yield line
+
+
+def _checkpoint(path: Path) -> int:
+    """The index of the last erasure. A line that only looks like one fails when it is reached."""
+    mark = f'"type":"{Erasure.TYPE}"'.encode()
+    return max((index for index, line in enumerate(_lines(path)) if mark in line), default=0)
+
+
+class _Auditor:
+    def __init__(self, attachments: Attachments, checkpoint: int) -> None:
+        self.report = AuditReport()
+        self._attachments, self._checkpoint = attachments, checkpoint
+        self._named: set[bytes] = set()
+        self._erased: set[bytes] = set()
+        self._members: dict[bytes, RegisteredDevice] = {}
+        self._state: Tensors = {}
+        self._first, self._last_round = b"", 0
+        self._reached: set[tuple[int, bytes]] = set()
+        """Rounds and their states, less those that were erased."""
+        self._promotions: list[Promotion] = []
+
+    def check(self, record: Record) -> None:
+        before = self.report.head or Head(federation=record.id)
+        head = advance(before, record, verify_with_ecdsa)
+        kept = record.index == 0 or record.index >= self._checkpoint
+        if record.index == self._checkpoint > 0 and not isinstance(record, Erasure):
+            raise Refused("bad_erasure", "The line poses as an erasure.")
+        (self._named if kept else self._erased).update(record.attachments)
+        for name in record.attachments if kept else ():
+            self._attachments.get(name)
+        if member := changed_member(record, self._members.get):
+            self._members[member.id] = member
+        if isinstance(record, Genesis):
+            self._state = decode_state(self._attachments.get(record.state))
+            self._first, self._reached = record.state, {(0, record.state)}
+        if isinstance(record, Result):
+            self._check_round(before.open_plan(), record, kept=kept)
+        if isinstance(record, Erasure):
+            self._check_erasure(record, head, kept=kept)
+        if isinstance(record, Promotion):
+            self._check_promotion(record)
+        if isinstance(record, Rollback):
+            self._check_rollback(record, head, kept=kept)
+        if isinstance(record, Release | Succession | Restoration | Erasure):
+            self.report.signed_only[record.TYPE] += 1
+        self.report.head = head
+
+    def check_nothing_is_left(self) -> None:
+        if self.report.head is None:
+            raise Refused("cut_short", "The log is empty.")
+        strays = self._attachments.names() - self._named
+        if left := strays & self._erased:
+            raise Refused(
+                "not_erased", f"{len(left)} attachments from before an erasure are still here."
+            )
+        if strays:
+            raise Refused(
+                "cut_short",
+                f"No record names {len(strays)} of the attachments: the log was cut short, "
+                "or the folder mixes two logs.",
+            )
+
+    def _check_erasure(self, erasure: Erasure, head: Head, *, kept: bool) -> None:
+        check_erasure(erasure, head, self._members.get, verify_with_ecdsa)
+        if kept:
+            self._state = decode_state(self._attachments.get(erasure.state))
+            first = decode_state(self._attachments.get(self._first))
+            check_erased_state(erasure, head, first, self._state)
+        self._reached = {(0, self._first), (self._last_round, erasure.state)}
+        self.report.erasures.append(erasure)
+
+    def _check_promotion(self, promotion: Promotion) -> None:
+        if promotion.release != len(self._promotions) + 1:
+            raise Refused("bad_record", "Releases must be numbered in order.")
+        if (promotion.round, promotion.state) not in self._reached:
+            raise Refused(
+                "forged_model", "The promotion names a state that its round didn't reach."
+            )
+        self._promotions.append(promotion)
+
+    def _check_rollback(self, rollback: Rollback, head: Head, *, kept: bool) -> None:
+        # The log holds the start as a state alone, so there is no earlier model to hold it to.
+        earlier = [(self._first, rollback.model)]
+        earlier += [(each.state, each.model) for each in self._promotions]
+        if (rollback.release, (rollback.state, rollback.model)) not in enumerate(earlier):
+            raise Refused("forged_model", "The rollback doesn't return to an earlier release.")
+        if rollback.release and self._promotions[rollback.release - 1].index < head.erased:
+            raise Refused("erased", "The rollback returns to a release from before an erasure.")
+        if kept:
+            self._state = decode_state(self._attachments.get(rollback.state))
+
+    def _check_round(self, plan: Plan, result: Result, *, kept: bool) -> None:
+        self._last_round = result.round
+        self._reached.add((result.round, result.state))
+        if not kept:
+            self.report.erased_rounds += 1
+            return
+        if result.opening:
+            self._check_cohorts(plan, result.opening)
+        self._state = verification.check_result(self._state, plan, result, self._attachments.get)
+        self.report.rounds += 1
+        self.report.updates += result.opening.devices if result.opening else 0
+        self.report.dropped_cohorts += len(result.dropped)
+
+    def _check_cohorts(self, plan: Plan, opening: Opening) -> None:
+        lines = self._attachments.get(opening.cohorts).splitlines()
+        cohorts = [decode(Cohort, line) for line in lines]
+        counted: set[bytes] = set()
+        lookup = self._members.get
+        for cohort in cohorts:
+            check_signature(cohort, active_edge(lookup(cohort.edge)).key, verify_with_ecdsa)
+            devices = verification.check_receipts(cohort, plan, lookup, verify_with_ecdsa)
+            if devices & counted:
+                raise verification.counted_twice()
+            counted |= devices
+        commitment = verification.combined_commitment(cohorts)
+        if (len(counted), commitment) != (opening.devices, opening.commitment):
+            raise Refused("bad_opening", "The result doesn't add up the receipts that it names.")
+        if len({site.edge for site in opening.sites}) < len(opening.sites):
+            raise Refused("bad_opening", "The result names a site twice.")
+        for site in opening.sites:
+            own = [cohort for cohort in cohorts if cohort.edge == site.edge]
+            size = sum(len(cohort.receipts) for cohort in own)
+            if (size, verification.combined_commitment(own)) != (site.devices, site.commitment):
+                raise Refused("bad_opening", "A site's sum isn't that of its own receipts.")

@@ -1,0 +1,1 @@
+"""The commands that more than one kind of party runs."""

@@ -1,0 +1,134 @@
+"""CKKS keys, encryption and decryption, by TenSEAL. Sums of up to 256 updates decrypt exactly."""
+
+import secrets
+import struct
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from typing import Any
+
+import numpy as np
+import tenseal
+import tenseal.sealapi  # registers the types that a context and a vector hand out
+
+from bioauth.internal.arrays import Ints
+from bioauth.internal.errors import InputError
+from bioauth_protocol.crypto import ciphertext
+from bioauth_protocol.crypto.ciphertext import BLINDING_LIMBS, DEGREE, Coefficients
+from bioauth_protocol.crypto.commitment import ORDER, commit
+from bioauth_protocol.crypto.quantise import LIMIT
+from bioauth_protocol.errors import Refused
+
+_MODULUS_BITS = [60, 49]
+_SCALE = 2.0**19
+_SHIFT = 2**19  # a slot holds low + high × _SHIFT, and 256 lows stay within ±_SHIFT / 2
+_LIMB_BITS = 10
+_RAW_BYTES = 2 * DEGREE * 8
+
+
+@dataclass(frozen=True)
+class EncryptedUpdate:
+    commitment: bytes
+    ciphertext: bytes
+
+
+def generate_keys() -> tuple[bytes, bytes]:
+    """A fresh public key and its secret key."""
+    context = _new_context()
+    unused = {"save_galois_keys": False, "save_relin_keys": False}
+    return (
+        context.serialize(save_public_key=True, save_secret_key=False, **unused),
+        context.serialize(save_public_key=False, save_secret_key=True, **unused),
+    )
+
+
+def commit_and_encrypt(values: Ints, public_key: bytes) -> EncryptedUpdate:
+    """Commit to `values`, and encrypt them together with the commitment's blinding."""
+    encrypted, blinding = encrypt(values, public_key)
+    return EncryptedUpdate(commit(values, blinding), encrypted)
+
+
+def encrypt(values: Ints, public_key: bytes) -> tuple[bytes, int]:
+    """The ciphertext of `values` and a fresh blinding, and that blinding."""
+    if values.min() < -LIMIT or values.max() > LIMIT:
+        raise InputError(f"Only integers within ±{LIMIT} can be encrypted. Quantise them first.")
+    context = _public_context(public_key)
+    limbs = np.array([secrets.randbits(_LIMB_BITS) for _ in range(BLINDING_LIMBS)])
+    padded = np.zeros(ciphertext.chunk_count(len(values)) * DEGREE)
+    padded[: len(values) + BLINDING_LIMBS] = np.concatenate([values, limbs])
+    slots = (padded[0::2] + padded[1::2] * _SHIFT).reshape(-1, DEGREE // 2)
+    chunks = [_coefficients(tenseal.ckks_vector(context, row.tolist(), _SCALE)) for row in slots]
+    return ciphertext.to_bytes(np.stack(chunks)), _blinding(limbs)
+
+
+def decrypt_sum(data: bytes, length: int, secret_key: bytes) -> tuple[Ints, int]:
+    """The values and the blinding in a sum. They mean nothing until they open a commitment."""
+    chunks = ciphertext.from_bytes(data, length)
+    context = tenseal.context_from(secret_key, n_threads=1)
+    slots = np.concatenate([_vector(context, chunk).decrypt() for chunk in chunks])
+    packed = np.rint(slots).astype(np.int64)
+    low = (packed + _SHIFT // 2) % _SHIFT - _SHIFT // 2
+    values = np.stack([low, (packed - low) // _SHIFT], axis=-1).ravel()
+    return values[:length], _blinding(values[length : length + BLINDING_LIMBS])
+
+
+def _blinding(limbs: Ints) -> int:
+    return sum(int(limb) << (_LIMB_BITS * place) for place, limb in enumerate(limbs)) % ORDER
+
+
+def _new_context() -> Any:
+    context = tenseal.context(
+        tenseal.SCHEME_TYPE.CKKS, DEGREE, coeff_mod_bit_sizes=_MODULUS_BITS, n_threads=1
+    )
+    context.global_scale = _SCALE
+    return context
+
+
+@lru_cache(maxsize=1)
+def _public_context(public_key: bytes) -> Any:
+    try:
+        context = tenseal.context_from(public_key, n_threads=1)
+    except (RuntimeError, ValueError) as error:
+        raise Refused("bad_plan", "The round's encryption key can't be read.") from error
+    if (
+        context.seal_context().data.key_parms_id() != _reference().key_parms_id()
+        or not context.has_public_key()
+        or context.has_secret_key()
+    ):
+        raise Refused("bad_plan", "The round's key isn't a public key with bioauth's parameters.")
+    return context
+
+
+@cache
+def _reference() -> Any:
+    return _new_context().seal_context().data
+
+
+def _coefficients(vector: Any) -> Coefficients:
+    """The two polynomials of a vector that this process encrypted."""
+    array = vector.ciphertext()[0]
+    # zstd finds nothing to save in random coefficients, so they end the saved form verbatim,
+    # before 9 bytes of scale. Should it ever shrink them, read them one by one.
+    saved = vector.serialize()
+    if len(saved) > _RAW_BYTES + 9:
+        words = np.frombuffer(saved[-9 - _RAW_BYTES : -9], "<u8")
+        if (words[0], words[-1]) == (array[0], array[2 * DEGREE - 1]):
+            return words.reshape(2, DEGREE)
+    return np.array([array[i] for i in range(2 * DEGREE)], np.uint64).reshape(2, DEGREE)
+
+
+def _vector(context: Any, chunk: Coefficients) -> Any:
+    """Wrap checked coefficients in SEAL's uncompressed layout, inside TenSEAL's protobuf."""
+    data = _with_seal_header(struct.pack("<Q", 2 * DEGREE) + chunk.astype("<u8").tobytes())
+    # Parameters' id, NTT form, polynomials, degree, moduli, scale, correction factor.
+    fields = struct.pack("<4Q?3QdQ", *_reference().first_parms_id(), True, 2, DEGREE, 1, _SCALE, 1)
+    saved = _with_seal_header(fields + data)
+    size = bytes([len(saved) & 0x7F | 0x80, len(saved) >> 7 & 0x7F | 0x80, len(saved) >> 14])
+    slot_count = b"\x0a\x02\x80\x10"
+    scale = b"\x19" + struct.pack("<d", _SCALE)
+    return tenseal.ckks_vector_from(context, slot_count + b"\x12" + size + saved + scale)
+
+
+def _with_seal_header(body: bytes) -> bytes:
+    header = tenseal.sealapi.Serialization.SEALHeader()
+    version = (header.version_major, header.version_minor)
+    return struct.pack("<HBBBBHQ", header.magic, 16, *version, 0, 0, 16 + len(body)) + body

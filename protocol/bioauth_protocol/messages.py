@@ -1,0 +1,79 @@
+"""What devices and servers send each other outside the log."""
+
+import hmac
+from dataclasses import dataclass
+from typing import Annotated
+
+from bioauth_protocol.crypto.ciphertext import ciphertext_bytes
+from bioauth_protocol.crypto.quantise import MAX_VALUES
+from bioauth_protocol.records import Commitment
+from bioauth_protocol.signing import PublicKey, Signed
+from bioauth_protocol.wire import MAX_MESSAGE_BYTES, Digest, Message
+
+MAX_UPLOAD_BYTES = MAX_MESSAGE_BYTES + ciphertext_bytes(MAX_VALUES)
+"""No update or cohort is larger, whatever the plan."""
+MAX_COHORTS = 4096
+"""For one edge server in one round."""
+
+InviteId = Annotated[bytes, 16]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Invite(Message):
+    """Operator to device, in confidence. It admits one key."""
+
+    TYPE = "invite"
+    federation: Digest
+    id: InviteId
+    secret: Annotated[bytes, 32]
+    label: int = 0
+    """The wearer's row in a roster, or their declared group in a fleet."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class JoinRequest(Signed):
+    """Device to central server, signed with the key that it asks to register."""
+
+    TYPE = "join-request"
+    invite: InviteId
+    key: PublicKey
+    mac: Digest
+
+
+def join_mac(secret: bytes, federation: bytes, key: bytes) -> bytes:
+    """Keeps whoever relays a request from swapping in a key of their own."""
+    return hmac.digest(secret, b"bioauth join\n" + federation + key, "sha256")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Receipt(Signed):
+    """A device's signed statement of its update. With the ciphertext attached, it is the update."""
+
+    TYPE = "receipt"
+    plan: Digest
+    edge: Digest
+    device: Digest
+    commitment: Commitment
+    ciphertext: Digest
+    report: bytes = b""
+    """If the recipe asks for one. See `reports`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Acknowledgement(Signed):
+    """Edge server to device: the update with this receipt is on disk."""
+
+    TYPE = "acknowledgement"
+    receipt: Digest
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cohort(Signed):
+    """Edge server to central server, with the sum of the receipts' ciphertexts attached."""
+
+    TYPE = "cohort"
+    plan: Digest
+    edge: Digest
+    number: int
+    receipts: tuple[Receipt, ...]
+    ciphertext: Digest

@@ -1,0 +1,345 @@
+"""The records of the log. To add a type: define it, list it in RECORDS, and give it its rule in
+`chain.advance`."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated
+
+from bioauth_protocol.crypto.commitment import COMMITMENT_BYTES
+from bioauth_protocol.crypto.quantise import MAX_COHORT, MAX_VALUES, Quantiser
+from bioauth_protocol.erasure_request import LEVELS, ForgetRequest
+from bioauth_protocol.errors import Refused
+from bioauth_protocol.model_step import REVEALS, Recipe
+from bioauth_protocol.signing import PublicKey, Signed, load_public_key
+from bioauth_protocol.wire import Digest, decode_one_of, digest, encode
+
+PRIVACY_UNITS = ("beat", "person")
+MAX_MIN_COHORT = MAX_COHORT // 2
+"""The largest k at which any number of updates, from k up, splits into valid cohorts."""
+ERASURE_METHODS = ("fedur", "row-removed", "retraining", "none")
+MAX_SEATS = 8192
+MAX_REPORT_VALUES = 512
+"""These keep a plan, and a cohort's receipts, within the size of a message."""
+
+Commitment = Annotated[bytes, COMMITMENT_BYTES]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Record(Signed):
+    """One line of the log, signed by the central server."""
+
+    index: int = 0
+    previous: Digest = b""
+
+    @cached_property
+    def id(self) -> bytes:
+        return digest(encode(self))
+
+    @property
+    def attachments(self) -> tuple[bytes, ...]:
+        """The hashes of the files that it names."""
+        return ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Genesis(Record):
+    """The first record. Its id is the federation's, and so pins the central server's key."""
+
+    TYPE = "genesis"
+    key: PublicKey
+    task: str
+    state: Digest
+    strategy: str = "fedavg"
+
+    @property
+    def attachments(self) -> tuple[bytes, ...]:
+        return (self.state,)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Admission(Record):
+    """A key enters the registry. Its id is its SHA-256."""
+
+    key: PublicKey
+
+    def __post_init__(self) -> None:
+        load_public_key(self.key)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Join(Admission):
+    TYPE = "join"
+
+
+@dataclass(frozen=True, kw_only=True)
+class EdgeRegistration(Admission):
+    TYPE = "edge"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Revocation(Record):
+    """A device or an edge server leaves the registry for good."""
+
+    TYPE = "revocation"
+    member: Digest
+
+
+@dataclass(frozen=True, kw_only=True)
+class Terms:
+    """A round's privacy settings."""
+
+    noise: float
+    """σ: the deviation of the noise in a sum of `min_cohort` updates, at sensitivity 1."""
+    min_cohort: int
+    sampling_rate: float
+    privacy_unit: str
+    max_norm: float
+    """A device scales its noiseless update down to this norm. At most 1 for the unit 'person'."""
+
+    def __post_init__(self) -> None:
+        whole_person = self.sampling_rate == 1 and self.max_norm <= 1
+        rules = {
+            "noise from 0.001 to 1,000,000": 1e-3 <= self.noise <= 1e6,
+            f"a least cohort from 1 to {MAX_MIN_COHORT}": 1 <= self.min_cohort <= MAX_MIN_COHORT,
+            "a sampling rate from 0.0001 to 1": 1e-4 <= self.sampling_rate <= 1,
+            "the privacy unit 'beat' or 'person'": self.privacy_unit in PRIVACY_UNITS,
+            "a norm bound above 0": 0 < self.max_norm < math.inf,
+            "a sampling rate of 1 and a norm bound of at most 1 to protect a person": (
+                self.privacy_unit != "person" or whole_person
+            ),
+        }
+        for rule, kept in rules.items():
+            if not kept:
+                raise Refused("bad_plan", f"A round needs {rule}.")
+
+    @property
+    def device_noise(self) -> float:
+        """One device's share, σ/√k."""
+        return self.noise / math.sqrt(self.min_cohort)
+
+
+@dataclass(frozen=True)
+class Seat:
+    device: Digest
+    weight: float = 1.0
+    """The device applies it after clipping."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan(Record):
+    """Opens a round. Its id, which updates sign, binds the federation and its whole history."""
+
+    TYPE = "plan"
+    round: int
+    state: Digest
+    recipe: Recipe
+    terms: Terms
+    step: float
+    """The size of one integer in an update."""
+    deadline: int
+    """Seconds since 1970."""
+    encryption_key: Digest
+    seats: tuple[Seat, ...] = ()
+    """The devices that may take part. With none, all may."""
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.recipe.length <= MAX_VALUES:
+            raise Refused("bad_plan", f"An update must hold from 1 to {MAX_VALUES} values.")
+        self.quantiser.check()
+        if len(self.seats) > MAX_SEATS or not all(0 <= seat.weight <= 1 for seat in self.seats):
+            raise Refused("bad_plan", f"A plan may seat {MAX_SEATS} devices, weighted from 0 to 1.")
+        report, reveals = self.recipe.report, self.recipe.reveals
+        if reveals not in REVEALS or (report and reveals != "devices"):
+            raise Refused("bad_plan", "The recipe doesn't say what it reveals.")
+        if report and report.length > MAX_REPORT_VALUES:
+            raise Refused("bad_plan", f"A report may hold {MAX_REPORT_VALUES} values.")
+
+    @cached_property
+    def weights(self) -> dict[bytes, float]:
+        return {seat.device: seat.weight for seat in self.seats}
+
+    def weight_of(self, device: bytes) -> float:
+        """Refuses a device that has no seat."""
+        if self.seats and device not in self.weights:
+            raise Refused("not_selected", f"Round {self.round} has no seat for this device. Wait.")
+        return self.weights.get(device, 1.0)
+
+    @property
+    def quantiser(self) -> Quantiser:
+        return Quantiser(step=self.step, noise=self.terms.device_noise)
+
+    @property
+    def attachments(self) -> tuple[bytes, ...]:
+        return (self.encryption_key,)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SiteOpening:
+    """One edge server's part of the sum, and the factor on its gradient."""
+
+    edge: Digest
+    weight: float
+    devices: int
+    sum: Digest
+    commitment: Commitment
+    blinding: Annotated[bytes, 32]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Opening:
+    """The proof that a sum is that of the committed updates. Its size is constant."""
+
+    devices: int
+    sum: Digest
+    commitment: Commitment
+    blinding: Annotated[bytes, 32]
+    cohorts: Digest
+    """The attachment that holds every counted cohort with its receipts."""
+    sites: tuple[SiteOpening, ...] = ()
+    """Only if the step weighs sites. The proof then grows with their number."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dropped:
+    edge: Digest
+    number: int
+    code: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result(Record):
+    """Ends a round. Without an opening, no cohort counted and the state stays as it was."""
+
+    TYPE = "result"
+    round: int
+    state: Digest
+    opening: Opening | None = None
+    dropped: tuple[Dropped, ...] = ()
+    notes: Digest | None = None
+    """The attachment that holds the strategy's memory. It is signed, not verified."""
+
+    @property
+    def attachments(self) -> tuple[bytes, ...]:
+        notes = (self.notes,) if self.notes else ()
+        if self.opening is None:
+            return notes
+        sites = (site.sum for site in self.opening.sites)
+        return (self.state, self.opening.sum, self.opening.cohorts, *sites, *notes)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Quality:
+    """The operator's word on a model, from recordings that nobody else sees."""
+
+    eer: float
+    true_accepts: float
+    far: float
+    threshold: float
+    people: int
+    pairs: int
+    impostor_trials: int
+    supported: bool
+    """Whether that many pairs of people can support the false-accept rate."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Release(Record):
+    """Names the ONNX model that devices authenticate with. Signed, not verified."""
+
+    release: int
+    state: Digest
+    model: Digest
+
+    @property
+    def attachments(self) -> tuple[bytes, ...]:
+        return (self.state, self.model)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Promotion(Release):
+    """Releases the model of a state that the log reached. Training goes on as it was."""
+
+    TYPE = "signed-promotion"
+    replaces: int
+    round: int
+    quality: Quality
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rollback(Release):
+    """Returns to an earlier release, or to the start for 0. Training resumes from its state."""
+
+    TYPE = "signed-rollback"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Succession(Record):
+    """The last record that the old key signs. `key` signs those after it."""
+
+    TYPE = "signed-succession"
+    key: PublicKey
+
+    def __post_init__(self) -> None:
+        load_public_key(self.key)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Restoration(Record):
+    """The central server came back from a backup. Numbers up to `round` may have been used."""
+
+    TYPE = "signed-restoration"
+    round: int
+
+
+@dataclass(frozen=True)
+class RecoveryCheck:
+    """The central server's word on whether a model recovered from an ascent."""
+
+    strength: float
+    """The share of the ascent that was applied."""
+    quality_before: float
+    quality_after: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Erasure(Record):
+    """Something was forgotten. It is also a checkpoint: of what came before, only the first
+    state is kept, and audits and devices start again from this one. Signed, not verified."""
+
+    TYPE = "signed-erasure"
+    order: Digest
+    time: int
+    level: str
+    devices: tuple[Digest, ...] = ()
+    """Unless the level is 'recordings', they are revoked."""
+    label: int | None = None
+    """The person whose roster row was removed."""
+    request: ForgetRequest | None = None
+    """None if it was the operator who asked."""
+    method: str
+    gate: RecoveryCheck | None = None
+    state: Digest
+    remains: tuple[str, ...]
+
+    def __post_init__(self) -> None:
+        if self.level not in LEVELS or self.method not in ERASURE_METHODS:
+            raise Refused("bad_erasure", "The erasure's level or method is unknown. Upgrade.")
+
+    @property
+    def attachments(self) -> tuple[bytes, ...]:
+        return (self.state,)
+
+
+RECORDS: dict[str, type[Record]] = {
+    kind.TYPE: kind
+    for kinds in (
+        (Genesis, Join, EdgeRegistration, Revocation, Plan, Result),
+        (Promotion, Rollback, Succession, Restoration, Erasure),
+    )
+    for kind in kinds
+}
+
+
+def decode_record(line: bytes) -> Record:
+    return decode_one_of(RECORDS, line)

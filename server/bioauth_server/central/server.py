@@ -1,0 +1,264 @@
+"""The central server: it plans rounds, opens sums and signs the log. Bytes in, bytes out."""
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+import sqlalchemy as sql
+
+from bioauth.internal.arrays import Tensors
+from bioauth.internal.errors import InputError
+from bioauth_models.strategies.base import CLASSES, Notes, classes_in
+from bioauth_models.strategies.serving import check_terms, seated
+from bioauth_models.tasks.base import Task
+from bioauth_protocol.attachments import (
+    ATTACHMENTS_FOLDER,
+    Attachments,
+    decode_state,
+    encode_state,
+)
+from bioauth_protocol.crypto.quantise import Quantiser
+from bioauth_protocol.errors import Refused, StateError
+from bioauth_protocol.log_copy import copy_log
+from bioauth_protocol.messages import Cohort, JoinRequest
+from bioauth_protocol.records import (
+    EdgeRegistration,
+    Genesis,
+    Join,
+    Plan,
+    Record,
+    Release,
+    Restoration,
+    Result,
+    Revocation,
+    Rollback,
+    Seat,
+    Succession,
+    Terms,
+    decode_record,
+)
+from bioauth_protocol.registry import active_edge
+from bioauth_protocol.signing import check_signature, sign
+from bioauth_protocol.wire import decode, detach, digest, encode
+from bioauth_server.central.cohorts import Cohorts
+from bioauth_server.central.erasures import Erasures
+from bioauth_server.central.invites import Invites
+from bioauth_server.central.keys import Keys
+from bioauth_server.central.results import notes_of, result_of
+from bioauth_server.storage.database import Database
+from bioauth_server.storage.log import Log, LogKeeper
+
+_WEEK = 7 * 24 * 3600
+
+
+class CentralServer(LogKeeper):
+    """Every method commits before it returns, and may be repeated unless it says otherwise."""
+
+    def __init__(
+        self,
+        folder: Path,
+        task: Task,
+        *,
+        first_state: Tensors | None = None,
+        database_url: str | None = None,
+        clock: Callable[[], float] = time.time,
+    ) -> None:
+        """Open the federation in `folder`. If there is none, `first_state` founds one."""
+        migrations = Path(__file__).parent / "migrations"
+        super().__init__(Database(folder / "central.db", database_url, migrations=migrations))
+        self._folder, self._task, self._clock = folder, task, clock
+        self._attachments = Attachments(folder / ATTACHMENTS_FOLDER)
+        with self._database.writing() as connection:
+            log = Log(connection)
+            if log.federation() is None:
+                self._found(log, first_state)
+            head = log.head()
+        self._keys = Keys(folder / "keys")
+        if head.task != task.name:
+            raise StateError(f"The log in {folder} is for the {head.task} task, not {task.name}.")
+        if head.strategy != task.strategy.name:
+            raise StateError(
+                f"The federation in {folder} was founded with the strategy {head.strategy}, "
+                f"not {task.strategy.name}. Set that again, or found a new federation."
+            )
+        self.federation = head.federation
+        self.erasures = Erasures(folder, self._database, task, self._append, clock)
+        self._destroy_stale_keys()
+
+    @property
+    def state(self) -> Tensors:
+        return decode_state(self._attachments.get(self.head.state))
+
+    @property
+    def notes(self) -> Notes:
+        """What the strategy last noted, such as each site's contribution."""
+        with self._database.reading() as connection:
+            return self._notes(Log(connection))
+
+    def attachment(self, name: bytes) -> bytes:
+        return self._attachments.get(name)
+
+    def invite(self, *, label: int = 0, seconds: float = _WEEK) -> bytes:
+        """A new invite for one device. It is a secret, and each call makes another."""
+        state = self.state
+        if label < 0:
+            raise InputError("A label is a roster's row or a fleet's group, counted from 0.")
+        if CLASSES in state and label >= (count := classes_in(state) + len(self.head.removed)):
+            raise InputError(f"This federation's labels run from 0 to {count - 1}.")
+        with self._database.writing() as connection:
+            invites = Invites(connection, self._keys, self.federation)
+            return encode(invites.issue(label=label, expires=int(self._clock() + seconds)))
+
+    def join(self, message: bytes) -> bytes:
+        """Admit the key in a device's request, and return its id."""
+        request = decode(JoinRequest, message)
+        with self._database.writing() as connection:
+            if Invites(connection, self._keys, self.federation).redeem(request, self._clock()):
+                self._append(Log(connection), Join(key=request.key))
+        return digest(request.key)
+
+    def register_edge(self, public_key: bytes) -> bytes:
+        """Admit an edge server, and return its id."""
+        with self._database.writing() as connection:
+            log = Log(connection)
+            if public_key not in log.head().edges:
+                self._append(log, EdgeRegistration(key=public_key))
+        return digest(public_key)
+
+    def revoke(self, member_id: bytes) -> None:
+        """Shut a device or an edge server out for good."""
+        with self._database.writing() as connection:
+            log = Log(connection)
+            member = log.member(member_id)
+            if member is None or member.revoked is None:
+                self._append(log, Revocation(member=member_id))
+
+    def open_round(self, number: int, terms: Terms, *, seconds: float = 3600) -> bytes:
+        """Sign round `number`'s plan, or return the one that it already has."""
+        self.erasures.settle()
+        with self._database.writing() as connection:
+            log = Log(connection)
+            if line := log.line_of(Plan, number):
+                return line
+            head = log.head()
+            if head.plan or number <= head.round:
+                raise Refused("wrong_round", f"Close round {head.round}, then open a later one.")
+            state = decode_state(self._attachments.get(head.state))
+            strategy, devices = self._task.strategy, [device.hex() for device in log.devices()]
+            check_terms(strategy, terms)
+            recipe, seats = seated(
+                strategy, self._task.recipe(state), self._notes(log), devices, terms.min_cohort
+            )
+            plan = Plan(
+                round=number,
+                state=head.state,
+                recipe=recipe,
+                seats=tuple(Seat(bytes.fromhex(name), weight) for name, weight in seats.items()),
+                terms=terms,
+                step=Quantiser.for_noise(terms.device_noise).step,
+                deadline=int(self._clock() + seconds),
+                encryption_key=self._attachments.put(self._keys.new_round_key()),
+            )
+            return self._append(log, plan)
+
+    def submit(self, message: bytes) -> None:
+        """Take an edge server's cohort. Whether its sum opens is told only by the result."""
+        cohort, payload = detach(Cohort, message)
+        with self._database.reading() as connection:
+            check_signature(cohort, active_edge(Log(connection).member(cohort.edge)).key)
+        if digest(payload) != cohort.ciphertext:
+            raise Refused("bad_ciphertext", "The sum isn't the one that the edge server signed.")
+        with self._database.writing() as connection:
+            plan = Log(connection).head().open_plan(cohort.plan)
+            fault = Cohorts(connection, plan).keep(cohort, message, payload)
+        if fault:
+            raise fault
+
+    def close_round(self, number: int) -> bytes:
+        """Step the model with the cohorts that verify, sign the result, and destroy the key."""
+        with self._database.writing() as connection:
+            log = Log(connection)
+            line = log.line_of(Result, number)
+            if line is None:
+                plan = log.head().open_plan()
+                if plan.round != number:
+                    raise Refused("wrong_round", f"Round {plan.round} is open, not {number}.")
+                cohorts = Cohorts(connection, plan)
+                tally = cohorts.tally(self._keys.round_key(plan.encryption_key))
+                strategy, notes = self._task.strategy, self._notes(log)
+                line = self._append(log, result_of(plan, tally, strategy, notes, self._attachments))
+                cohorts.discard()
+        self._destroy_stale_keys()
+        return line
+
+    def publish(self, release: Release, model: bytes) -> None:
+        """Sign a promotion or a rollback. A rollback abandons the open round. Not repeatable."""
+        with self._database.writing() as connection:
+            self._attachments.get(release.state)  # what has been deleted stays deleted
+            if isinstance(release, Rollback):
+                self._abandon_round(connection)
+            self._append(Log(connection), release)
+            self._attachments.put(model)
+        self._destroy_stale_keys()
+
+    def rotate_key(self) -> bytes:
+        """Hand the log to a new signing key, and return its public key. Each call makes another."""
+        with self._database.writing() as connection:
+            log = Log(connection)
+            self._keys.settle(log.head().key)
+            key = self._keys.new_successor()
+            self._append(log, Succession(key=key))
+        self._destroy_stale_keys()
+        return key
+
+    def resume(self) -> int:
+        """After a restore, pass over the round numbers up to the Unix time, and return the last."""
+        with self._database.writing() as connection:
+            self._abandon_round(connection)
+            log = Log(connection)
+            number = max(log.head().round, int(self._clock()))
+            self._append(log, Restoration(round=number))
+        self._destroy_stale_keys()
+        return number
+
+    def export_log(self, folder: Path) -> None:
+        """Write what an auditor needs, and no secret, replacing any log that `folder` holds."""
+        copy_log(list(self.records()), self._attachments.get, folder)
+
+    def _abandon_round(self, connection: sql.Connection) -> None:
+        """End the open round, if there is one, without decrypting any of it."""
+        log = Log(connection)
+        if plan := log.head().plan:
+            last = log.last_result()
+            notes = decode(Result, last).notes if last else None
+            self._append(log, Result(round=plan.round, state=plan.state, notes=notes))
+            Cohorts(connection, plan).discard()
+
+    def _found(self, log: Log, state: Tensors | None) -> None:
+        if state is None:
+            raise StateError(f"{self._folder} holds no federation. Check the path, or found one.")
+        key = Keys.create(self._folder / "keys").signing
+        name = self._attachments.put(encode_state(state))
+        task, strategy = self._task.name, self._task.strategy.name
+        genesis = sign(Genesis(key=key.public_key, task=task, strategy=strategy, state=name), key)
+        log.pin(genesis.id)
+        log.append(genesis)
+
+    def _notes(self, log: Log) -> Notes:
+        line = log.last_result()
+        return notes_of(decode(Result, line), self._attachments.get) if line else {}
+
+    def _append(self, log: Log, record: Record) -> bytes:
+        head = log.head()
+        self._keys.settle(head.key)
+        linked = replace(record, index=head.length, previous=head.last)
+        line = encode(sign(linked, self._keys.signing))
+        log.append(decode_record(line))  # so that nothing is logged which a follower can't read
+        return line
+
+    def _destroy_stale_keys(self) -> None:
+        with self._database.writing() as connection:
+            head = Log(connection).head()
+            self._keys.settle(head.key)
+            self._keys.destroy_round_keys(keep=head.plan.encryption_key if head.plan else None)

@@ -1,0 +1,47 @@
+"""`bioauth forget --central`: for a device that is lost or offline, or a roster's person."""
+
+import time
+from argparse import ArgumentTypeError, Namespace
+
+from bioauth.internal.cli import Outcome
+from bioauth.internal.errors import InputError
+from bioauth.internal.files import write_atomically
+from bioauth_protocol.erasure_record import describe, summary
+from bioauth_protocol.records import Erasure
+from bioauth_protocol.wire import decode
+from bioauth_server.cli.connection import connect, hex_id
+
+_PAUSE = 0.25
+
+
+def run(arguments: Namespace) -> Outcome:
+    request = {**_subject(arguments.level, arguments.user), "retrain": arguments.retrain}
+    deadline = time.monotonic() + arguments.wait
+    with connect(arguments.central) as client:
+        while not (line := client.json("POST", "/v1/admin/erasures", request)["record"]):
+            if time.monotonic() >= deadline:
+                text = (
+                    "Revoked. The erasure follows when the open round ends, which "
+                    "'bioauth round close' hastens. Repeat this to collect the record."
+                )
+                return Outcome(text, {"status": "waiting", "message": text}, ok=False)
+            time.sleep(_PAUSE)
+    record = decode(Erasure, line.encode())
+    lines = [describe(record)]
+    if arguments.out:
+        write_atomically(arguments.out, line.encode() + b"\n")
+        lines.append(f"Give the person the signed record: {arguments.out}")
+    if record.method == "none":
+        lines.append("To remove what the model learnt, repeat this with --retrain.")
+    lines.append("Take a new backup, and delete the earlier ones.")
+    data = {"status": "done", "file": arguments.out and str(arguments.out), **summary(record)}
+    return Outcome("\n".join(lines), data)
+
+
+def _subject(level: str, who: str) -> dict[str, str | int]:
+    try:
+        return {"label": int(who)} if level == "person" else {"device": hex_id(who)}
+    except (ArgumentTypeError, ValueError):
+        raise InputError(
+            "Name a device by its id of 64 hexadecimal digits, and a person by their label."
+        ) from None

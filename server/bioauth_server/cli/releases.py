@@ -1,0 +1,131 @@
+"""`bioauth promote` and `rollback`. Validation recordings never leave the operator's machine."""
+
+import base64
+from argparse import ArgumentParser, Namespace
+from dataclasses import asdict
+from pathlib import Path
+
+from bioauth.internal.cli import Outcome, Runner, add_recording_options
+from bioauth.internal.errors import InputError
+from bioauth.internal.model import Model
+from bioauth.internal.scoring.calibration import calibrate, checked_target
+from bioauth.internal.scoring.metrics import equal_error_rate
+from bioauth.internal.scoring.resampling import percent
+from bioauth.internal.scoring.trials import Subject, score_trials, subjects_from
+from bioauth.internal.signal import read_people
+from bioauth_protocol.records import Quality
+from bioauth_server.cli.connection import add_central, connect
+
+_ROUNDING = 1e-9
+
+
+def promote(parser: ArgumentParser) -> Runner:
+    add = parser.add_argument
+    add_central(parser)
+    add("--data", type=Path, required=True, metavar="DIR", help="a subfolder for each person")
+    add("--round", type=int, metavar="N", help="the model after this round (default: the latest)")
+    add("--far", type=float, default=0.01, help="the false-accept rate to set (default: 0.01)")
+    add("--tolerance", type=float, default=0.0, help="how much worse it may be; 0.01 is one point")
+    add("--dry-run", action="store_true", help="compare, and release nothing")
+    add_recording_options(parser)
+    parser.epilog = "Use people who aren't in the fleet. It exits 1 if the candidate is worse."
+    return _promote
+
+
+def _promote(arguments: Namespace) -> Outcome:
+    far = checked_target(arguments.far)
+    if not 0 <= arguments.tolerance <= 1:
+        raise InputError("--tolerance is a share from 0 to 1. For one point, pass 0.01.")
+    query = "" if arguments.round is None else f"?round={arguments.round}"
+    with connect(arguments.central) as client:
+        offer = client.json("GET", f"/v1/admin/candidate{query}")
+        people = read_people(arguments.data, rate=arguments.rate, channel=arguments.channel)
+        subjects = subjects_from({name: [each for _, each in own] for name, own in people.items()})
+        released, _ = measure(Model(base64.b64decode(offer["released_model"])), subjects, far)
+        candidate, warnings = measure(Model(base64.b64decode(offer["model"])), subjects, far)
+        faults = shortcomings(candidate, released, arguments.tolerance)
+        release = None
+        if not (faults or arguments.dry_run):
+            request = {"state": offer["state"], "replaces": offer["release"], **asdict(candidate)}
+            release = client.json("POST", "/v1/admin/promotions", request)["release"]
+
+    if faults:
+        verdict = f"Refused: the candidate has {' and '.join(faults)}. Nothing changed."
+    elif release is None:
+        verdict = "The candidate is no worse. Run this without --dry-run to release it."
+    else:
+        verdict = f"Released as {release}. Devices install it when they next follow the log."
+    lines = [
+        f"On {candidate.people} people, with each threshold set for {100 * far:g}% false accepts:",
+        _row(f"release {offer['release']}", released),
+        _row(f"round {offer['round']}", candidate),
+        *(f"Warning: {warning}" for warning in warnings.values()),
+        verdict,
+    ]
+    data = {
+        "promoted": release is not None,
+        "release": release,
+        "round": offer["round"],
+        "worse": faults,
+        "candidate": asdict(candidate),
+        "released": asdict(released),
+        "warnings": warnings,
+    }
+    return Outcome("\n".join(lines), data, ok=not faults)
+
+
+def measure(model: Model, subjects: list[Subject], far: float) -> tuple[Quality, dict[str, str]]:
+    """A model's quality at a threshold of its own, and warnings by code."""
+    trials = score_trials(model, subjects)
+    if not (len(trials.genuine) and len(trials.impostor)):
+        raise InputError(
+            "Validation needs two or more people, each with a minute to enrol on and a second "
+            "recording, or with one of 130 s or more. Check them with 'bioauth inspect'.",
+            code="no_trials",
+        )
+    result = calibrate(trials, far)
+    quality = Quality(
+        eer=float(equal_error_rate(trials.genuine, trials.impostor)),
+        true_accepts=float((trials.genuine >= result.threshold).mean()),
+        far=far,
+        threshold=result.threshold,
+        people=len(result.people),
+        pairs=result.pairs,
+        impostor_trials=result.impostor_trials,
+        supported=result.supported,
+    )
+    return quality, result.warnings
+
+
+def shortcomings(candidate: Quality, released: Quality, tolerance: float) -> list[str]:
+    losses = {
+        "a higher equal error rate": candidate.eer - released.eer,
+        "fewer true accepts": released.true_accepts - candidate.true_accepts,
+    }
+    return [name for name, loss in losses.items() if loss > tolerance + _ROUNDING]
+
+
+def _row(name: str, quality: Quality) -> str:
+    return (
+        f"  {name:<17}EER {percent(quality.eer):>6}   true accepts "
+        f"{percent(quality.true_accepts):>6}   threshold {quality.threshold:.4f}"
+    )
+
+
+def rollback(parser: ArgumentParser) -> Runner:
+    add_central(parser)
+    parser.add_argument(
+        "--to",
+        type=int,
+        metavar="N",
+        help="a release, or 0 for the start (default: the one before)",
+    )
+    parser.epilog = "Training goes back too, and the open round is abandoned."
+    return _rollback
+
+
+def _rollback(arguments: Namespace) -> Outcome:
+    request = {"release": arguments.to}
+    with connect(arguments.central) as client:
+        answer = client.json("POST", "/v1/admin/rollbacks", request, repeatable=False)
+    return Outcome(f"Devices and training are back at release {answer['release']}.", answer)

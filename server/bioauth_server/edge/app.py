@@ -1,0 +1,129 @@
+"""The edge server's routes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated
+
+from anyio import CapacityLimiter, to_thread
+from fastapi import FastAPI, Path, Request
+
+from bioauth_protocol.erasure_request import MAX_REQUEST_BYTES
+from bioauth_protocol.errors import Refused
+from bioauth_protocol.messages import MAX_UPLOAD_BYTES
+from bioauth_server.edge.login_routes import login_router
+from bioauth_server.edge.relay import Relay
+from bioauth_server.edge.server import EdgeServer
+from bioauth_server.web.app import _GATE, TAKES_BYTES, BytesResponse, body, create_app
+from bioauth_server.web.config import Http
+from bioauth_server.web.log_routes import log_router
+from bioauth_server.web.metrics import Metrics
+
+MAX_RECEIPT_BYTES = 16384
+_MAX_JOIN_BYTES = 4096
+# Writers take turns, so more threads would add memory and no speed.
+_ADDING_THREADS = 2
+_JOINING_THREADS = 4
+
+
+@dataclass(frozen=True)
+class Joined:
+    device: str
+
+
+@dataclass(frozen=True)
+class OpenRound:
+    round: int
+    deadline: int
+
+
+@dataclass(frozen=True)
+class EdgeStatus:
+    federation: str
+    edge: str
+    records: int
+    round: int
+    open: bool
+    updates: int
+    problem: str | None
+    """Why the last exchange with the central server failed, if it did."""
+    refusals: dict[str, int]
+
+
+def edge_app(
+    server: EdgeServer,
+    relay: Relay,
+    http: Http,
+    metrics: Metrics,
+    problem: Callable[[], str | None],
+) -> FastAPI:
+    def check_health() -> None:
+        if (code := problem()) or not server.head.length:
+            raise Refused("unavailable", f"Not following the central server: {code or 'starting'}.")
+
+    app = create_app("bioauth edge server", http, metrics, check_health)
+    app.include_router(log_router(server.records, relay.attachments.get))
+    app.include_router(login_router(server.logins))
+    _add_device_routes(app, server, relay)
+    metrics.gauge("log_records", "Records followed.", lambda: server.head.length)
+    metrics.gauge("round", "The latest round that was opened.", lambda: server.head.round)
+    metrics.gauge("round_updates", "Updates held for the open round.", server.update_count)
+    metrics.gauge("central_in_touch", "1 if the last exchange worked.", lambda: not problem())
+
+    @app.get("/v1/status")
+    def read_status() -> EdgeStatus:
+        """This server's place in the log, and what it has refused since it started."""
+        head = server.head
+        return EdgeStatus(
+            federation=head.federation.hex(),
+            edge=server.id.hex(),
+            records=head.length,
+            round=head.round,
+            open=head.plan is not None and not server.has_ended(head.plan),
+            updates=server.update_count(),
+            problem=problem(),
+            refusals=metrics.refusals(),
+        )
+
+    return app
+
+
+def _add_device_routes(app: FastAPI, server: EdgeServer, relay: Relay) -> None:
+    adding, joining = CapacityLimiter(_ADDING_THREADS), CapacityLimiter(_JOINING_THREADS)
+
+    @app.post("/v1/joins", openapi_extra=TAKES_BYTES)
+    async def join(message: Annotated[bytes, body(_MAX_JOIN_BYTES)]) -> Joined:
+        """Pass a join request on to the central server."""
+        return Joined((await to_thread.run_sync(relay.join, message, limiter=joining)).hex())
+
+    @app.post("/v1/erasures", openapi_extra=TAKES_BYTES)
+    async def forget(message: Annotated[bytes, body(MAX_REQUEST_BYTES)]) -> dict[str, str]:
+        """Pass a request to be forgotten on to the central server."""
+        return {"order": (await to_thread.run_sync(relay.forget, message, limiter=joining)).hex()}
+
+    @app.get("/v1/admission/{device}")
+    def read_admission(device: Annotated[str, Path(pattern="^[0-9a-f]{64}$")]) -> OpenRound:
+        """The round that would take this device's update. A device asks before it spends budget."""
+        plan = server.admitting(bytes.fromhex(device))
+        return OpenRound(plan.round, plan.deadline)
+
+    @app.post("/v1/updates", openapi_extra=TAKES_BYTES, response_class=BytesResponse)
+    async def submit_update(request: Request) -> BytesResponse:
+        """A receipt, a line feed and a ciphertext. The answer is a signed acknowledgement."""
+        update = await _read_update(request, server)
+        return BytesResponse(await to_thread.run_sync(server.submit, update, limiter=adding))
+
+
+async def _read_update(request: Request, server: EdgeServer) -> bytes:
+    """The ciphertext is read only once the receipt before it has proved to be a device's."""
+    gate = request.scope[_GATE]
+    gate.limit = MAX_UPLOAD_BYTES
+    chunks, start = request.stream(), b""
+    async for chunk in chunks:
+        start += chunk
+        if b"\n" in chunk or len(start) > MAX_RECEIPT_BYTES:
+            break
+    first_line, found, _ = start[: MAX_RECEIPT_BYTES + 1].partition(b"\n")
+    if not found:
+        raise Refused("malformed", "An update starts with a receipt and a line feed.")
+    gate.limit = await to_thread.run_sync(server.upload_size, first_line)
+    return b"".join([start, *[chunk async for chunk in chunks]])

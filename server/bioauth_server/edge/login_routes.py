@@ -1,0 +1,48 @@
+"""The two routes by which an app's back end logs a wearer in."""
+
+from typing import Annotated
+
+from fastapi import APIRouter
+from pydantic import BaseModel, Field
+
+from bioauth_protocol.crypto.quantise import LIMIT
+from bioauth_protocol.http.identity import MAX_EMBEDDING_SIZE
+from bioauth_protocol.http.login import AUDIENCE_PATTERN, CHALLENGE_PATTERN
+from bioauth_server.edge.login import Challenge, Login, Logins
+
+_Value = Annotated[int, Field(ge=-LIMIT, le=LIMIT, strict=True)]
+
+
+class ChallengeRequest(BaseModel):
+    audience: Annotated[str, Field(pattern=AUDIENCE_PATTERN)]
+
+
+class Proof(BaseModel):
+    device: Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
+    signature: Annotated[str, Field(pattern="^([0-9a-f]{2}){8,72}$")]
+    embedding: Annotated[list[_Value], Field(max_length=MAX_EMBEDDING_SIZE)] | None = None
+
+
+class LoginRequest(ChallengeRequest):
+    challenge: Annotated[str, Field(pattern=CHALLENGE_PATTERN)]
+    proof: Proof
+
+
+def login_router(logins: Logins) -> APIRouter:
+    router = APIRouter()
+
+    @router.post("/v1/login/challenges")
+    async def issue_challenge(request: ChallengeRequest) -> Challenge:
+        """A challenge for one login to the app that `audience` names."""
+        return logins.challenge(request.audience)
+
+    @router.post("/v1/login/verify")
+    def verify_login(request: LoginRequest) -> Login:
+        """Check a device's proof, and spend the challenge."""
+        proof = request.proof
+        device, signature = bytes.fromhex(proof.device), bytes.fromhex(proof.signature)
+        return logins.verify(
+            request.audience, request.challenge, device, signature, proof.embedding
+        )
+
+    return router

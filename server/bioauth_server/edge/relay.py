@@ -1,0 +1,106 @@
+"""An edge server's dealings with the central server. Each step can be repeated after a crash."""
+
+import json
+import logging
+import threading
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from bioauth_protocol.errors import Refused
+from bioauth_protocol.http.client import Client
+from bioauth_protocol.messages import JoinRequest
+from bioauth_protocol.records import Plan
+from bioauth_protocol.signing import check_signature
+from bioauth_protocol.wire import decode, digest
+from bioauth_server.edge.cache import AttachmentCache
+from bioauth_server.edge.server import EdgeServer
+from bioauth_server.web.limits import RateLimiter
+from bioauth_server.web.logs import log_event
+
+_JOINS_A_SECOND = 25
+"""Only the central server can tell a forged invite, and a flood mustn't crowd out the cohorts."""
+
+
+class Relay:
+    def __init__(
+        self,
+        folder: Path,
+        server: EdgeServer,
+        central: Client,
+        *,
+        release_at: int,
+        refusals: Callable[[], Mapping[str, int]],
+    ) -> None:
+        self.attachments = AttachmentCache(folder / "attachments", server, central.attachment)
+        self._server, self._central = server, central
+        self._release_at, self._refusals = release_at, refusals
+        self._delivered: dict[bytes, int] = {}
+        self._following, self._counting = threading.Lock(), threading.Lock()
+        self._joins = RateLimiter(_JOINS_A_SECOND)
+
+    def step(self) -> None:
+        self.follow()
+        plan = self._server.head.plan
+        if plan and self._is_due(plan):
+            self._deliver(plan)
+        told_to_release = self._report(plan)
+        if plan and plan.id not in self._delivered and told_to_release == plan.round:
+            self._deliver(plan)
+            self._report(plan)
+
+    def follow(self) -> None:
+        with self._following:
+            before = self._server.head.length
+            self._central.catch_up(lambda: self._server.head.length, self._take)
+            self.attachments.delete_the_erased()
+            self._server.logins.note_log_checked(grew=self._server.head.length > before)
+
+    def join(self, message: bytes) -> bytes:
+        """Pass a device's request on, and return its id once this server knows it too."""
+        request = decode(JoinRequest, message)
+        check_signature(request, request.key)
+        with self._counting:
+            self._joins.charge("")
+        self._central.send("POST", "/v1/joins", message)
+        self.follow()
+        return digest(request.key)
+
+    def _take(self, page: list[bytes]) -> None:
+        self.attachments.mirror(page)
+        self._server.follow(page)
+
+    def forget(self, message: bytes) -> bytes:
+        """Pass on a device's request to be forgotten, and return its order's id."""
+        request = self._server.check_forget_request(message)
+        self._central.send("POST", "/v1/erasures", message)
+        self.follow()  # so that a key which has left stops working here at once
+        return request.order
+
+    def _is_due(self, plan: Plan) -> bool:
+        enough = max(self._release_at, plan.terms.min_cohort)
+        return self._server.has_ended(plan) or bool(
+            self._release_at and self._server.update_count() >= enough
+        )
+
+    def _deliver(self, plan: Plan) -> None:
+        if plan.id in self._delivered:
+            return
+        count = 0
+        for count, cohort in enumerate(self._server.release(plan.round), start=1):
+            try:
+                self._central.send("POST", "/v1/cohorts", cohort)
+            except Refused as refusal:  # the cohorts behind it may be sound
+                if refusal.code == "bad_response":
+                    raise
+                details = {"round": plan.round, "cohort": count - 1, "error": refusal.code}
+                log_event("cohort_refused", level=logging.ERROR, **details)
+        self._delivered = {plan.id: count}
+        log_event("released", round=plan.round, cohorts=count)
+
+    def _report(self, plan: Plan | None) -> object:
+        cohorts = self._delivered.get(plan.id) if plan else None
+        report = self._server.report(plan, cohorts, self._refusals())
+        try:
+            return json.loads(self._central.send("POST", "/v1/reports", report)).get("release")
+        except (AttributeError, RecursionError, ValueError):
+            raise Refused("bad_response", "The answer to a report isn't a JSON object.") from None

@@ -1,0 +1,49 @@
+"""`bioauth serve edge`: the parts of an edge server, put together."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from fastapi import FastAPI
+
+from bioauth_protocol.http.client import Client
+from bioauth_server.edge.allocator import reuse_large_buffers
+from bioauth_server.edge.app import edge_app
+from bioauth_server.edge.config import EdgeConfig
+from bioauth_server.edge.relay import Relay
+from bioauth_server.edge.server import EdgeServer
+from bioauth_server.flower.link import MailboxClient
+from bioauth_server.web.config import load_config
+from bioauth_server.web.metrics import Metrics
+from bioauth_server.web.serving import Worker, check_exposure, serve, sole_user
+
+_CENTRAL_TIMEOUT_SECONDS = 15.0
+
+
+def run(folder: Path) -> None:
+    """Serve until SIGTERM or Ctrl-C."""
+    config = load_config(EdgeConfig, folder)
+    check_exposure(config.http)
+    reuse_large_buffers()
+    with sole_user(folder), _assembled(folder, config) as (app, worker):
+        serve(app, config.http, folder, worker)
+
+
+@contextmanager
+def _assembled(folder: Path, config: EdgeConfig) -> Iterator[tuple[FastAPI, Worker]]:
+    central = _central_client(folder, config)
+    with central, closing(EdgeServer.from_config(folder, config)) as server:
+        metrics = Metrics()
+        relay = Relay(
+            folder, server, central, release_at=config.release_at, refusals=metrics.refusals
+        )
+        worker = Worker("relay", relay.step, config.poll_seconds)
+        yield edge_app(server, relay, config.http, metrics, lambda: worker.failure), worker
+
+
+def _central_client(folder: Path, config: EdgeConfig) -> Client:
+    if config.flower_mailbox:
+        return MailboxClient(folder / config.flower_mailbox)
+    ca_file = folder / config.central_ca_file if config.central_ca_file else None
+    # The worker comes round again, and devices retry, so neither waits here for long.
+    return Client(config.central_url, ca_file=ca_file, attempts=2, timeout=_CENTRAL_TIMEOUT_SECONDS)
