@@ -1,4 +1,4 @@
-"""The steps of docs/operating.md on one machine: from nothing to a released model and a login.
+"""A fleet on one machine, as an operator runs it: from nothing to a released model and a login.
 
     python examples/fleet.py --data ../shared/data
 

@@ -1,4 +1,4 @@
-"""A fuzzy commitment that binds a key to an embedding. All in memory; docs/keys.md specifies it."""
+"""A fuzzy commitment that binds a key to an embedding, as docs/reference/keys.md specifies."""
 
 import os
 from dataclasses import dataclass, field

@@ -1,4 +1,4 @@
-// The binary BCH(511, 28) code of docs/keys.md. Bit i of a word is the coefficient of x^i.
+// The binary BCH(511, 28) code of docs/reference/keys.md. Bit i of a word is the coefficient of x^i.
 
 export const LENGTH = 511;
 export const MESSAGE_BITS = 28;

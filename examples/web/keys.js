@@ -1,4 +1,4 @@
-// The biometric hash and the fuzzy commitment of docs/keys.md, format 1.
+// The biometric hash and the fuzzy commitment of docs/reference/keys.md, format 1.
 
 import * as bch from "./bch.js";
 import { concat, fromHex, pack, randomBytes, toHex, unpack, utf8, xor } from "./bytes.js";

@@ -1,4 +1,4 @@
-// A bundle from `bioauth export`, run by onnxruntime-web. See docs/export.md.
+// A bundle from `bioauth export`, run by onnxruntime-web. See docs/reference/export.md.
 
 import * as ort from "./node_modules/onnxruntime-web/dist/ort.wasm.bundle.min.mjs";
 import { toHex } from "./bytes.js";

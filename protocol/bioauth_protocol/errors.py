@@ -4,7 +4,7 @@ from bioauth.internal.errors import BioAuthError
 
 
 class Refused(BioAuthError):
-    """A message that breaks the protocol or a policy. docs/protocol.md lists the codes."""
+    """A message that breaks the protocol or a policy. See docs/reference/protocol.md for codes."""
 
     def __init__(self, code: str, message: str) -> None:
         super().__init__(message, code=code)

@@ -1,4 +1,4 @@
-"""What version 1 stored and sent still opens, and still means what docs/protocol.md says."""
+"""What version 1 stored and sent still opens, and still means what the manual says."""
 
 import hashlib
 import hmac
@@ -98,5 +98,5 @@ def test_a_pair_of_coefficients_is_one_number_of_15_bytes():
 
 
 def test_the_manual_prints_these_vectors():
-    manual = (FIXTURES.parents[1] / "docs" / "protocol.md").read_text()
+    manual = (FIXTURES.parents[1] / "docs/reference/protocol.md").read_text()
     assert [name for name, value in VECTORS.items() if value not in manual] == []

@@ -1,4 +1,4 @@
-"""The published vectors hold for the SDK, and for a port written from docs/keys.md alone."""
+"""The published vectors hold for the SDK, and for a port written from the manual alone."""
 
 import base64
 import hmac

@@ -1,4 +1,4 @@
-"""Assembling a bundle's files and writing them. docs/export.md describes the format."""
+"""Assembling a bundle's files and writing them. docs/reference/export.md describes the format."""
 
 import hashlib
 import json

@@ -7,7 +7,7 @@ from pathlib import Path
 from bioauth_protocol.records import MAX_MIN_COHORT, Terms
 from bioauth_server.web.config import CONFIG_FILE, DATABASE_HELP, Http, setting
 
-TITLE = "A bioauth central server. Restart it after a change. See docs/operating.md."
+TITLE = "A bioauth central server. Restart it after a change. See docs/reference/operating.md."
 CENTRAL_FOLDER = "central"
 TOKEN_FILE = Path("keys", "operator.token")
 START_FILE = "start.safetensors"

@@ -23,7 +23,8 @@ class LoginConfig:
     identity_check: bool = setting(
         False,
         "Also require a noised embedding that resembles the device's first. This server then "
-        "holds a template of each wearer, and each login spends privacy budget. See docs/login.md.",
+        "holds a template of each wearer, and each login spends privacy budget. "
+        "See docs/reference/login.md.",
     )
     identity_threshold: float = setting(
         0.5,
@@ -42,7 +43,7 @@ class EdgeConfig:
     flower_mailbox: str = setting(
         "",
         "To reach it through Flower instead: the folder shared with this site's SuperNode. "
-        "See docs/flower.md.",
+        "See docs/reference/flower.md.",
     )
     database_url: str = setting("", DATABASE_HELP)
     poll_seconds: float = setting(

@@ -93,7 +93,7 @@ def test_the_manual_lists_every_setting():
         for each in fields(kind):
             yield from names(each.type) if is_dataclass(each.type) else [each.name]
 
-    quoted = re.findall(r"`(?:\w+\.)?(\w+)`", (ROOT / "docs" / "operating.md").read_text())
+    quoted = re.findall(r"`(?:\w+\.)?(\w+)`", (ROOT / "docs/reference/operating.md").read_text())
     assert set(names(Config)) <= set(quoted)
 
 

@@ -1,4 +1,4 @@
-"""Figures 2 to 4 of the BPPVFL paper, on the roster task. docs/paper.md gives the method."""
+"""Figures 2 to 4 of the BPPVFL paper, on the roster task. See docs/results/paper.md."""
 
 from collections import defaultdict
 from dataclasses import asdict
