@@ -21,6 +21,8 @@ from bioauth import (
 )
 
 USER = "wearer"
+# The app adds this itself, so that its server can't get anything but a login signed.
+LOGIN_PREFIX = b"example-login:"
 PATIENCE_SECONDS = 30
 
 
@@ -32,7 +34,7 @@ class Server:
         self._open_challenges: set[bytes] = set()
 
     def challenge(self) -> bytes:
-        challenge = b"example-login:" + secrets.token_bytes(32)
+        challenge = secrets.token_bytes(32)
         self._open_challenges.add(challenge)
         return challenge
 
@@ -40,7 +42,7 @@ class Server:
         if challenge not in self._open_challenges:
             raise PermissionError("That challenge is unknown, or was used.")
         self._open_challenges.remove(challenge)
-        verify_signature(self._public_key, challenge, signature)
+        verify_signature(self._public_key, LOGIN_PREFIX + challenge, signature)
 
 
 def sensor(recording: Recording) -> Iterator[Recording]:
@@ -78,7 +80,7 @@ def sign_by_pulse(auth: Authenticator, stream: Iterator[Recording], message: byt
 
 def log_in(auth: Authenticator, stream: Iterator[Recording], server: Server) -> None:
     challenge = server.challenge()
-    if signature := sign_by_pulse(auth, stream, challenge):
+    if signature := sign_by_pulse(auth, stream, LOGIN_PREFIX + challenge):
         server.log_in(challenge, signature)
         print("Logged in by pulse.")
         return
@@ -86,7 +88,7 @@ def log_in(auth: Authenticator, stream: Iterator[Recording], server: Server) -> 
     # A phone would keep the code in its keystore, and release it for the PIN.
     code = getpass.getpass("Recovery code: ")
     with auth.unlock(USER, recovery_code=code) as key:
-        server.log_in(challenge, key.sign(challenge))
+        server.log_in(challenge, key.sign(LOGIN_PREFIX + challenge))
     print("Logged in by recovery code.")
     try:
         auth.refresh(USER, capture(auth, stream), recovery_code=code)

@@ -13,7 +13,7 @@ from bioauth._authentication.verifier import PulseVerifier, without_failures
 from bioauth._keys.layout import installed_model
 from bioauth._keys.lockout import Lockout
 from bioauth._keys.recovery import unwrap_with_code, wrap_with_new_code
-from bioauth._keys.signing import UnlockedKey, require_bytes
+from bioauth._keys.signing import UnlockedKey, require_app_message
 from bioauth._keys.store import Store
 from bioauth._keys.templates import MAX_TEMPLATES, with_template
 from bioauth._keys.wearer import Wearer, canonical_name
@@ -109,7 +109,7 @@ class Authenticator:
 
     def sign(self, user: str, probe: Recording, message: bytes) -> bytes:
         """A DER ECDSA P-256/SHA-256 signature. Raises `NotRecognized` for another pulse."""
-        message = require_bytes(message, "message")
+        message = require_app_message(message)
         with self.unlock(user, probe) as key:
             return key.sign(message)
 

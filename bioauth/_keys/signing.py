@@ -13,9 +13,19 @@ from cryptography.hazmat.primitives.serialization import (
 
 from bioauth.internal.errors import InputError, InvalidSignature, NotRecognized
 
+RESERVED_PREFIXES = (b"bioauth federation\n", b"bioauth login\n")
+"""How bioauth's own messages start. An app that signs a server's bytes as they come could
+otherwise be made to sign an erasure request, or a login to another app."""
+
 
 class UnlockedKey:
-    """A wearer's signing key, usable until it is closed or its `with` block ends."""
+    """A wearer's signing key, usable until it is closed or its `with` block ends.
+
+    `Authenticator.unlock` returns one.
+
+    Attributes:
+        public_key: A P-256 SubjectPublicKeyInfo, in DER.
+    """
 
     def __init__(self, scalar: bytes) -> None:
         key = ec.derive_private_key(int.from_bytes(scalar), ec.SECP256R1())
@@ -25,12 +35,23 @@ class UnlockedKey:
         )
 
     def sign(self, message: bytes) -> bytes:
-        key = self._key
-        if key is None:
-            raise NotRecognized("This key is closed. Unlock it again.", code="key_closed")
-        return key.sign(require_bytes(message, "message"), ec.ECDSA(SHA256()))
+        """Sign with ECDSA on P-256 and SHA-256.
+
+        Args:
+            message: The bytes to sign. Start them with a prefix of your app's own.
+
+        Returns:
+            The signature, in DER.
+
+        Raises:
+            InputError: `message` isn't bytes, or starts as bioauth's own messages do
+                (`reserved_prefix`).
+            NotRecognized: The key is closed (`key_closed`).
+        """
+        return self._private_key().sign(require_app_message(message), ec.ECDSA(SHA256()))
 
     def close(self) -> None:
+        """Let go of the key. It signs nothing afterwards."""
         self._key = None
 
     def __enter__(self) -> Self:
@@ -39,9 +60,43 @@ class UnlockedKey:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _private_key(self) -> ec.EllipticCurvePrivateKey:
+        key = self._key
+        if key is None:
+            raise NotRecognized("This key is closed. Unlock it again.", code="key_closed")
+        return key
+
+
+def sign_reserved(key: UnlockedKey, message: bytes) -> bytes:
+    """Sign a message that bioauth built itself. It must be one that no app can have signed."""
+    if not message.startswith(RESERVED_PREFIXES):
+        raise ValueError("A new kind of message needs its prefix in RESERVED_PREFIXES.")
+    return key._private_key().sign(message, ec.ECDSA(SHA256()))
+
+
+def require_app_message(value: object) -> bytes:
+    message = require_bytes(value, "message")
+    if message.startswith(RESERVED_PREFIXES):
+        raise InputError(
+            "This message starts as bioauth's own federation and login messages do, and only "
+            "bioauth signs those. Put a prefix of your app's own before whatever you sign.",
+            code="reserved_prefix",
+        )
+    return message
+
 
 def verify_signature(public_key: bytes, message: bytes, signature: bytes) -> None:
-    """Return if `signature` is `public_key`'s over `message`, else raise `InvalidSignature`."""
+    """Check a signature, as a back end does. It returns nothing if the signature is good.
+
+    Args:
+        public_key: The enrolment's `public_key`.
+        message: The bytes that were signed.
+        signature: What `sign` returned.
+
+    Raises:
+        InvalidSignature: This key didn't sign this message.
+        InputError: An argument isn't bytes, or the key isn't P-256 in DER (`bad_public_key`).
+    """
     key = _load_public_key(require_bytes(public_key, "public key"))
     try:
         key.verify(

@@ -5,6 +5,7 @@ from bioauth._keys.binding import bind, recover
 from bioauth._keys.biohash import allowed_errors, biometric_hash
 from bioauth._keys.lockout import Instant
 from bioauth._keys.primitives import derive, seal, unseal
+from bioauth._keys.signing import sign_reserved
 from bioauth._keys.wearer import Template
 
 __all__ = [
@@ -18,5 +19,6 @@ __all__ = [
     "layout",
     "recover",
     "seal",
+    "sign_reserved",
     "unseal",
 ]

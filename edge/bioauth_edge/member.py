@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Literal
 
 from bioauth import Authenticator, Recording, UnlockedKey
 from bioauth.internal.errors import InputError, UnknownUser
+from bioauth.internal.keys import sign_reserved
 from bioauth_edge import erasure
 from bioauth_edge.erasure import ErasureReport
 from bioauth_edge.fingerprints import SeenSignals
@@ -254,7 +255,7 @@ class Member:
                 embedding = paid_embedding(
                     self._home, membership, self._verifier, self._user, probe, identity_epsilon
                 )
-            signature = key.sign(login_message(audience, challenge, embedding))
+            signature = sign_reserved(key, login_message(audience, challenge, embedding))
         proof: dict[str, object] = {"device": self.id, "signature": signature.hex()}
         return proof if embedding is None else {**proof, "embedding": embedding}
 

@@ -34,7 +34,9 @@ async function signChallenge() {
   const allowed = model.manifest.allowed_errors;
   const found = await recover(helper, embedding, deviceSecret, allowed);
   if (!found) throw new Error("Not recognised: this pulse doesn't recover the key.");
-  element("signature").value = toHex(await sign(found.key, utf8(element("challenge").value)));
+  // The page adds its own prefix, so that a server can't get anything but a login signed.
+  const message = utf8(`example-login:${element("challenge").value}`);
+  element("signature").value = toHex(await sign(found.key, message));
   return `Signed. The key came back with ${found.corrected} bits corrected, of ${allowed} allowed.`;
 }
 

@@ -9,7 +9,9 @@ from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec, utils
 
+from bioauth import UnlockedKey
 from bioauth.internal.files import write_atomically
+from bioauth.internal.keys import sign_reserved
 from bioauth_protocol.errors import Refused, StateError
 from bioauth_protocol.wire import Message, encode
 
@@ -47,7 +49,10 @@ def signed_bytes(message: Signed) -> bytes:
 
 
 def sign(message: S, signer: Signer) -> S:
-    r, s = utils.decode_dss_signature(signer.sign(signed_bytes(message)))
+    data = signed_bytes(message)
+    # A wearer's key refuses DOMAIN through its public method.
+    der = sign_reserved(signer, data) if isinstance(signer, UnlockedKey) else signer.sign(data)
+    r, s = utils.decode_dss_signature(der)
     return replace(message, signature=r.to_bytes(32) + min(s, _ORDER - s).to_bytes(32))
 
 

@@ -107,7 +107,7 @@ def test_the_page_signs_for_the_wearer_alone_and_python_verifies(browser, tmp_pa
     state, text = submit(browser, "probe", tmp_path / "wearer.csv", "sign", 64)
     assert state == "done", text
     public_key, signature = shown(browser, "public-key"), shown(browser, "signature")
-    verify_signature(public_key, challenge.encode(), signature)
+    verify_signature(public_key, b"example-login:" + challenge.encode(), signature)
     with pytest.raises(InvalidSignature):
         verify_signature(public_key, b"another challenge", signature)
 

@@ -41,7 +41,8 @@ def test_the_examples_server_takes_each_challenge_once(tmp_path):
     enrollment = auth.enroll("ada", Recording(SyntheticPerson.numbered(1).samples(30), 64))
     server = runpy.run_path(EXAMPLE)["Server"](enrollment.public_key)
     challenge = server.challenge()
-    signature = auth.unlock("ada", recovery_code=enrollment.recovery_code).sign(challenge)
+    key = auth.unlock("ada", recovery_code=enrollment.recovery_code)
+    signature = key.sign(b"example-login:" + challenge)
     server.log_in(challenge, signature)
     with pytest.raises(PermissionError):
         server.log_in(challenge, signature)
