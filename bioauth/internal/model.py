@@ -14,7 +14,7 @@ import onnxruntime
 from bioauth.internal.arrays import Bools, Floats
 from bioauth.internal.errors import ModelError
 
-SHIPPED_MODEL = Path(__file__).parent / "_assets" / "bioauth.onnx"
+SHIPPED_MODEL = Path(__file__).parents[1] / "_assets" / "bioauth.onnx"
 MODEL_FORMAT = 1
 METADATA_KEY = "bioauth"
 MAX_MODEL_BYTES = 64 * 2**20
