@@ -36,46 +36,51 @@ class Clock:
     """The rows before which samples were lost."""
 
 
-def in_order(stamps: Floats, values: Floats) -> tuple[Floats, Floats]:
-    """Undo newest-first order, stray and missing stamps, clock resets and rows sent twice."""
+def in_order(stamps: Floats, values: Floats) -> tuple[Floats, Ints]:
+    """Undo newest-first order, stray and missing stamps, clock resets and rows sent twice.
+
+    Returns the seconds since the first sample, and the row of `values` that belongs at each.
+    """
+    rows = np.arange(len(stamps))
     known = np.flatnonzero(np.isfinite(stamps))
     if len(known) == 0:
-        return np.zeros(len(stamps)), values
+        return np.zeros(len(stamps)), rows
     steps = np.diff(stamps[known])
     if np.count_nonzero(steps < 0) > 2 * np.count_nonzero(steps > 0):
-        return in_order(stamps[::-1], values[:, ::-1])
+        times, from_the_end = in_order(stamps[::-1], values[:, ::-1])
+        return times, len(stamps) - 1 - from_the_end
     stray = (np.abs(steps[:-1]) > _RESET_SECONDS) & (
         np.abs(steps[:-1] + steps[1:]) < np.abs(steps[:-1]) / 10
     )
     known = np.delete(known, np.flatnonzero(stray) + 1)
     if len(known) > 0.7 * len(stamps):
-        stamps, values = stamps[known], values[:, known]
+        stamps, rows = stamps[known], known
     else:
         # Only the first row of each packet has a stamp.
-        before = np.searchsorted(known, np.arange(len(stamps)), side="right") - 1
+        before = np.searchsorted(known, rows, side="right") - 1
         stamps = stamps[known[np.maximum(before, 0)]]
     times = stamps - stamps[0]
     steps = np.diff(times)
     if (steps > 0).all():
-        return times, values
+        return times, rows
     resets = np.where(steps < -_RESET_SECONDS, _RESET_SECONDS - steps, 0)
     times[1:] += np.cumsum(resets)
     if (np.diff(times) < 0).any():
-        times, values = _sorted(times, values)
+        times, rows = _sorted(times, rows, values[0])
     same_time = np.diff(times) == 0
-    twice = same_time & (values[:, 1:] == values[:, :-1]).all(axis=0)
+    twice = same_time & (values[:, rows[1:]] == values[:, rows[:-1]]).all(axis=0)
     if np.count_nonzero(twice) >= 0.9 * np.count_nonzero(same_time):
         keep = np.r_[True, ~twice]
-        return times[keep] - times[0], values[:, keep]
-    return times - times[0], values
+        return times[keep] - times[0], rows[keep]
+    return times - times[0], rows
 
 
-def _sorted(times: Floats, values: Floats) -> tuple[Floats, Floats]:
+def _sorted(times: Floats, rows: Ints, signal: Floats) -> tuple[Floats, Ints]:
     """Rows that came late move to their place; if only the stamps wobble, the rows stay."""
     order = np.argsort(times, kind="stable")
-    moved = values[:, order]
-    smoother = np.nansum(np.abs(np.diff(moved[0]))) <= np.nansum(np.abs(np.diff(values[0])))
-    return times[order], moved if smoother else values
+    moved = rows[order]
+    smoother = np.nansum(np.abs(np.diff(signal[moved]))) <= np.nansum(np.abs(np.diff(signal[rows])))
+    return times[order], moved if smoother else rows
 
 
 def read_clock(times: Floats) -> Clock | None:

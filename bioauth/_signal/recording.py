@@ -17,6 +17,7 @@ from bioauth._signal.channels import (
 )
 from bioauth._signal.clock import SampleRun
 from bioauth._signal.columns import as_columns, as_seconds
+from bioauth._signal.context import motion_in_g, skin_contact
 from bioauth._signal.limits import (
     HOW_TO_GIVE_RATE,
     as_rate,
@@ -25,7 +26,7 @@ from bioauth._signal.limits import (
     check_size,
 )
 from bioauth._signal.repair import Stretch, repair
-from bioauth.internal.arrays import Floats
+from bioauth.internal.arrays import Bools, Floats
 from bioauth.internal.errors import InputError, SignalError
 
 __all__ = ["Recording", "Stretch"]
@@ -57,17 +58,21 @@ class Recording:
         check_size(values.size)
         others = {name: column for name, column in columns.items() if name not in self._channels}
         values[:, flagged_rows(others, values.shape[1])] = np.nan
+        motion, contact = motion_in_g(others), skin_contact(others)
+        self._has_motion, self._has_contact = motion is not None, contact is not None
+        if context := [rows for rows in (motion, contact) if rows is not None]:
+            values = np.vstack([values, *context])
         if timestamps is not None:
-            self._rate, self._segments = self._timed(values, timestamps, stated)
+            self._rate, self._runs = self._timed(values, timestamps, stated)
         elif stated is not None:
             self._check_rate(stated, values)
-            self._rate, self._segments = stated, [SampleRun(0.0, values)]
+            self._rate, self._runs = stated, [SampleRun(0.0, values)]
         else:
             raise InputError(
                 f"The sample rate is needed, and there are no timestamps. {HOW_TO_GIVE_RATE}",
                 code="no_rate",
             )
-        last = self._segments[-1]
+        last = self._runs[-1]
         self._seconds: float = last.start + last.values.shape[1] / self._rate
 
     @property
@@ -85,6 +90,25 @@ class Recording:
         """The channels that may hold the pulse, the best named first."""
         return self._channels
 
+    @property
+    def motion(self) -> Floats | None:
+        """The accelerometer in g, as a row of x, y, z for each sample, or None if there is none.
+
+        A row is NaN where there was no reading. Long gaps in the timestamps have no rows.
+        """
+        first = len(self._channels)
+        return self._joined(first, first + 3).T if self._has_motion else None
+
+    @property
+    def on_wrist(self) -> Bools | None:
+        """The device's skin-contact flag for each sample, or None if it gave none."""
+        if not self._has_contact:
+            return None
+        row = len(self._channels) + 3 * self._has_motion
+        # A lost sample is NaN, and is no report that the device came off.
+        on_skin: Bools = ~(self._joined(row, row + 1)[0] < 1 - 1e-9)
+        return on_skin
+
     def window(self, start: float, stop: float | None = None) -> "Recording":
         """The part from `start` to `stop`, in seconds from the beginning. It shares memory."""
         if not (start >= 0 and (stop is None or stop >= start)):
@@ -93,15 +117,15 @@ class Recording:
         stop = self._seconds if stop is None else min(stop, self._seconds)
         part = copy.copy(self)
         part._seconds = stop - start
-        part._segments = []
-        for segment in self._segments:
+        part._runs = []
+        for segment in self._runs:
             first, last = (
                 max(0, math.ceil((edge - segment.start) * self._rate - 1e-6))
                 for edge in (start, stop)
             )
             if (values := segment.values[:, first:last]).size:
                 begins = max(0.0, segment.start + first / self._rate - start)
-                part._segments.append(SampleRun(begins, values))
+                part._runs.append(SampleRun(begins, values))
         return part
 
     def stretches(self, channel: str | None = None) -> list[Stretch]:
@@ -115,6 +139,15 @@ class Recording:
 
     def __repr__(self) -> str:
         return f"<Recording: {self._seconds:.1f} s at {self._rate:.4g} Hz, {self._channels}>"
+
+    @property
+    def _segments(self) -> list[SampleRun]:
+        """The pulse channels alone. In `_runs`, the rows of motion and contact follow them."""
+        return [SampleRun(run.start, run.values[: len(self._channels)]) for run in self._runs]
+
+    def _joined(self, first: int, last: int) -> Floats:
+        parts = [run.values[first:last] for run in self._runs]
+        return np.concatenate([np.empty((last - first, 0)), *parts], axis=1)
 
     def _row(self, channel: str | None) -> int:
         if channel is None:
@@ -131,7 +164,8 @@ class Recording:
     def _timed(
         self, values: Floats, timestamps: ArrayLike, stated: float | None
     ) -> tuple[float, list[SampleRun]]:
-        times, ordered = clock.in_order(as_seconds(timestamps, values.shape[1]), values)
+        stamps = as_seconds(timestamps, values.shape[1])
+        times, rows = clock.in_order(stamps, values[: len(self._channels)])
         found = clock.read_clock(times)
         if found is None:
             if stated is not None:
@@ -147,7 +181,7 @@ class Recording:
         self._check_rate(rate, values)
         if stated is not None:
             check_rates_agree(stated, rate, "the timestamps say")
-        return rate, clock.evenly_spaced(times, ordered, found)
+        return rate, clock.evenly_spaced(times, values[:, rows], found)
 
     def _check_rate(self, rate: float, values: Floats) -> None:
         if rate < _FASTEST_HEART_RATE_SERIES and has_heart_rate_values(values[0]):
