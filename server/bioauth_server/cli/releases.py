@@ -5,6 +5,8 @@ from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
 from pathlib import Path
 
+from tabulate import tabulate
+
 from bioauth.internal.cli import Outcome, Runner, add_recording_options
 from bioauth.internal.errors import InputError
 from bioauth.internal.model import Model
@@ -57,8 +59,7 @@ def _promote(arguments: Namespace) -> Outcome:
         verdict = f"Released as {release}. Devices install it when they next follow the log."
     lines = [
         f"On {candidate.people} people, with each threshold set for {100 * far:g}% false accepts:",
-        _row(f"release {offer['release']}", released),
-        _row(f"round {offer['round']}", candidate),
+        _table({f"release {offer['release']}": released, f"round {offer['round']}": candidate}),
         *(f"Warning: {warning}" for warning in warnings.values()),
         verdict,
     ]
@@ -105,11 +106,13 @@ def shortcomings(candidate: Quality, released: Quality, tolerance: float) -> lis
     return [name for name, loss in losses.items() if loss > tolerance + _ROUNDING]
 
 
-def _row(name: str, quality: Quality) -> str:
-    return (
-        f"  {name:<17}EER {percent(quality.eer):>6}   true accepts "
-        f"{percent(quality.true_accepts):>6}   threshold {quality.threshold:.4f}"
-    )
+def _table(qualities: dict[str, Quality]) -> str:
+    rows = [
+        (name, percent(each.eer), percent(each.true_accepts), each.threshold)
+        for name, each in qualities.items()
+    ]
+    columns = ("Model", "EER", "True accept rate", "Threshold")
+    return tabulate(rows, columns, floatfmt=".4f", colalign=("left", "right", "right", "right"))
 
 
 def rollback(parser: ArgumentParser) -> Runner:

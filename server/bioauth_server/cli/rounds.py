@@ -6,6 +6,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from tabulate import tabulate
+
 from bioauth.internal.cli import Outcome, Runner
 from bioauth.internal.progress import note
 from bioauth_protocol.log_copy import copy_log
@@ -24,23 +26,32 @@ def _status(arguments: Namespace) -> Outcome:
     with connect(arguments.central, as_operator=False) as client:
         status = client.json("GET", "/v1/status")
     privacy, current = status["privacy"], status["open_round"]
-    lines = [
-        f"Federation   {status['federation']} ({status['task']}, {status['strategy']})",
-        f"Last record  {status['last_record']}",
-        f"Devices      {status['devices']}",
-        f"Now          round {current['round']} has {current['updates']} updates, and is open "
-        f"until {_time(current['deadline'])}"
+    now = (
+        f"round {current['round']} has {current['updates']} updates, and is open until "
+        f"{_time(current['deadline'])}"
         if current
-        else f"Now          waiting for {status['waiting_for'] or 'the next round'}",
-        f"Rounds       {status['rounds_closed']} closed, {status['rounds_counted']} counted",
-        *(f"             {_outcome(each)}" for each in status["rounds"][:_ROUNDS_SHOWN]),
-        f"Privacy      cohort ε {privacy['epsilon']:.2f}, local ε {privacy['local_epsilon']:.2f} "
-        f"at δ {privacy['delta']:g}, for a {privacy['unit']} that was in every sum",
-        f"Model        {_release(status)}",
-        f"Refusals     {_counts(status['refusals'])}",
-        *(f"{edge['name']:<12} {_edge(edge)}" for edge in status["edges"]),
+        else f"waiting for {status['waiting_for'] or 'the next round'}"
+    )
+    facts = [
+        ("Federation", f"{status['federation']} ({status['task']}, {status['strategy']})"),
+        ("Last record", status["last_record"]),
+        ("Devices", status["devices"]),
+        ("Now", now),
+        ("Rounds", f"{status['rounds_closed']} closed, {status['rounds_counted']} counted"),
+        *(("", _outcome(each)) for each in status["rounds"][:_ROUNDS_SHOWN]),
+        (
+            "Privacy",
+            f"cohort ε {privacy['epsilon']:.2f}, local ε {privacy['local_epsilon']:.2f} "
+            f"at δ {privacy['delta']:g}, for a {privacy['unit']} that was in every sum",
+        ),
+        ("Model", _release(status)),
+        ("Refusals", _counts(status["refusals"])),
     ]
-    return Outcome("\n".join(lines), status)
+    tables = [tabulate(facts, tablefmt="plain", disable_numparse=True)]
+    if status["edges"]:
+        columns = ("Edge server", "Address", "Last report", "Updates", "Refusals")
+        tables.append(tabulate(map(_edge, status["edges"]), columns, disable_numparse=True))
+    return Outcome("\n\n".join(tables), status)
 
 
 def _release(status: dict[str, Any]) -> str:
@@ -54,14 +65,10 @@ def _release(status: dict[str, Any]) -> str:
     return "release 0, which the federation started from"
 
 
-def _edge(edge: dict[str, Any]) -> str:
+def _edge(edge: dict[str, Any]) -> tuple[object, ...]:
     seconds = edge["seconds_since_report"]
-    if seconds is None:
-        return f"{edge['url']}: no report yet"
-    return (
-        f"{edge['url']}: reported {seconds} s ago, {edge['updates']} updates; "
-        f"refusals: {_counts(edge['refusals'])}"
-    )
+    heard = "none yet" if seconds is None else f"{seconds} s ago"
+    return edge["name"], edge["url"], heard, edge["updates"], _counts(edge["refusals"])
 
 
 def _counts(counts: dict[str, int]) -> str:

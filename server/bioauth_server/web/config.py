@@ -1,15 +1,18 @@
-"""A server's config.toml, read into frozen dataclasses and written from them with comments.
+"""A server's config.toml: frozen dataclasses that pydantic validates, written with comments.
 
 A setting is declared once, with `setting`. A field that is itself a dataclass is a [section].
 """
 
+import difflib
 import json
-import math
 import textwrap
 import tomllib
-from dataclasses import MISSING, dataclass, field, fields, is_dataclass
+from dataclasses import asdict, dataclass, field, fields, is_dataclass
 from pathlib import Path
-from typing import Any, TypeVar, get_type_hints
+from typing import Any, TypeVar
+
+from pydantic import TypeAdapter, ValidationError
+from pydantic_core import ErrorDetails
 
 from bioauth.internal.errors import BioAuthError, InputError
 from bioauth.internal.files import write_atomically
@@ -20,7 +23,14 @@ DATABASE_HELP = (
     "Empty for SQLite in this folder, or postgresql+psycopg://USER@HOST/NAME. "
     "Each server needs a database of its own."
 )
-_TYPE_NAMES = {bool: "true or false", int: "a whole number", float: "a number", str: "quoted text"}
+_EXPECTED = {
+    "bool_type": "true or false",
+    "int_type": "a whole number",
+    "float_type": "a number",
+    "finite_number": "a number",
+    "string_type": "quoted text",
+    "tuple_type": "a list in square brackets",
+}
 
 T = TypeVar("T")
 
@@ -30,8 +40,22 @@ class ConfigError(InputError):
 
 
 def setting(default: T, comment: str, *, within: tuple[float, float] | None = None) -> T:
-    """A bool, int, float or str, with the comment that stands above it in the file."""
-    return field(default=default, metadata={"comment": comment, "within": within})
+    """Declare a setting.
+
+    Args:
+        default: A bool, int, float, str, or tuple of str, which the file holds as a list.
+        comment: What stands above the setting in the file.
+        within: The least and the greatest value allowed.
+
+    Returns:
+        A dataclass field, whose metadata pydantic reads as constraints.
+    """
+    rules: dict[str, object] = {"description": comment, "strict": not isinstance(default, tuple)}
+    if isinstance(default, float):
+        rules["allow_inf_nan"] = False
+    if within:
+        rules["ge"], rules["le"] = within
+    return field(default=default, metadata=rules)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,6 +82,18 @@ class Http:
 
 
 def load_config(kind: type[T], folder: Path) -> T:
+    """Read a server's config.toml.
+
+    Args:
+        kind: The dataclass that declares the settings.
+        folder: The server's folder.
+
+    Returns:
+        The settings, with defaults for those that the file leaves out.
+
+    Raises:
+        ConfigError: The file is missing, isn't TOML, or has a setting that is unknown or invalid.
+    """
     path = folder / CONFIG_FILE
     if not path.is_file():
         raise ConfigError(f"{path} is missing. Pass a server's folder, as 'bioauth init' made it.")
@@ -65,31 +101,26 @@ def load_config(kind: type[T], folder: Path) -> T:
         table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
         if table.pop("format", CONFIG_FORMAT) != CONFIG_FORMAT:
             raise ConfigError("It is from a newer bioauth. Upgrade this one.")
-        config: T = _build(kind, table, "")
+        return _validated(kind, table)
     except (BioAuthError, ValueError) as error:
         raise ConfigError(f"{path}: {error}") from error
-    return config
 
 
 def write_config(config: object, folder: Path, title: str) -> None:
-    """The file is private, since a database URL can hold a password."""
+    """Write config.toml. The file is private, since a database URL can hold a password."""
     lines = [*_comment(title), f"format = {CONFIG_FORMAT}", *_lines(config)]
     write_atomically(folder / CONFIG_FILE, "\n".join([*lines, ""]).encode(), private=True)
 
 
 def check_range(name: str, value: float, within: tuple[float, float]) -> None:
+    """Raise ConfigError if a command-line value is out of range."""
     if not within[0] <= value <= within[1]:
-        raise ConfigError(f"{name} must be from {within[0]:g} to {within[1]:g}, not {value}.")
+        raise ConfigError(_out_of_range(name, value, *within))
 
 
 def check_ranges(config: Any) -> None:
-    """For a config that was made in code."""
-    for each in fields(config):
-        value = getattr(config, each.name)
-        if is_dataclass(value):
-            check_ranges(value)
-        elif within := each.metadata.get("within"):
-            check_range(each.name, value, within)
+    """Validate a config that was made in code, as `load_config` would. Raises ConfigError."""
+    _validated(type(config), asdict(config))
 
 
 def url_of(http: Http, port: int | None = None) -> str:
@@ -97,34 +128,37 @@ def url_of(http: Http, port: int | None = None) -> str:
     return f"{'https' if http.tls_key else 'http'}://{host}:{port or http.port}"
 
 
-def _build(kind: Any, table: dict[str, Any], prefix: str) -> Any:
-    known, hints = {each.name: each for each in fields(kind)}, get_type_hints(kind)
-    if strays := sorted(table.keys() - known.keys()):
-        raise ConfigError(
-            f"There is no setting {prefix + strays[0]!r}. This server knows: {', '.join(known)}."
-        )
-    values = {}
-    for name, declared in known.items():
-        if name in table:
-            within = declared.metadata.get("within")
-            values[name] = _value(hints[name], table[name], prefix + name, within)
-        elif declared.default is MISSING and declared.default_factory is MISSING:
-            raise ConfigError(f"The setting {prefix}{name} is missing.")
-    return kind(**values)
+def _validated(kind: type[T], table: dict[str, Any]) -> T:
+    try:
+        return TypeAdapter(kind).validate_python(table, extra="forbid")
+    except ValidationError as error:
+        # pydantic's own text is left out, since it quotes values such as a database's password.
+        raise ConfigError(" ".join(_explain(kind, each) for each in error.errors())) from None
 
 
-def _value(hint: Any, value: Any, name: str, within: tuple[float, float] | None) -> Any:
-    if is_dataclass(hint):
-        if not isinstance(value, dict):
-            raise ConfigError(f"{name} must be a section: [{name}].")
-        return _build(hint, value, f"{name}.")
-    if hint is float and type(value) is int and abs(value) < 2**63:
-        value = float(value)
-    if type(value) is not hint or (hint is float and not math.isfinite(value)):
-        raise ConfigError(f"{name} must be {_TYPE_NAMES[hint]}.")
-    if within:
-        check_range(name, value, within)
-    return value
+def _explain(kind: Any, error: ErrorDetails) -> str:
+    """One of pydantic's findings, in terms of the TOML file."""
+    if error["type"] == "value_error":
+        return str(error["ctx"]["error"])
+    path = [part for part in error["loc"] if isinstance(part, str)]
+    for section in path[:-1]:
+        kind = kind.__dataclass_fields__[section].type
+    name, known = ".".join(path), {each.name: each.metadata for each in fields(kind)}
+    if path[-1] not in known:
+        close = difflib.get_close_matches(path[-1], known, n=1)
+        hint = f"Did you mean {close[0]}? " if close else ""
+        return f"There is no setting {name!r}. {hint}This server knows: {', '.join(known)}."
+    if error["type"] in ("greater_than_equal", "less_than_equal"):
+        return _out_of_range(name, error["input"], known[path[-1]]["ge"], known[path[-1]]["le"])
+    if error["type"] == "dataclass_type":
+        return f"{name} must be a section: [{name}]."
+    if expected := _EXPECTED.get(error["type"]):
+        return f"{name} must be {expected}."
+    return f"{name}: {error['msg']}."
+
+
+def _out_of_range(name: str, value: float, least: float, most: float) -> str:
+    return f"{name} must be from {least:g} to {most:g}, not {value}."
 
 
 def _lines(config: Any, prefix: str = "") -> list[str]:
@@ -135,7 +169,7 @@ def _lines(config: Any, prefix: str = "") -> list[str]:
             sections += ["", f"[{prefix}{each.name}]", *_lines(value, f"{prefix}{each.name}.")[1:]]
         else:
             assignment = f"{each.name} = {json.dumps(value, ensure_ascii=False)}"
-            settings += ["", *_comment(each.metadata.get("comment", "")), assignment]
+            settings += ["", *_comment(each.metadata.get("description", "")), assignment]
     return settings + sections
 
 
