@@ -15,9 +15,12 @@ from bioauth.internal.arrays import Tensors
 from bioauth.internal.errors import ModelError
 from bioauth.internal.files import write_atomically
 from bioauth.internal.model import MAX_MODEL_BYTES, METADATA_KEY, SHIPPED_MODEL
-from bioauth_models.network import PulseNetwork
+from bioauth_models.adaptation import TENSOR_NAMES, Adaptation
+from bioauth_models.architecture import EMBEDDING_SIZE, tensor_shapes
 
 CHECKPOINT_FORMAT = 1
+# A reader of format 1 would ignore the adaptation, and keep a threshold that depends on it.
+ADAPTED_FORMAT = 2
 CHECKPOINT_NAME = "checkpoint.safetensors"
 BUNDLED = {
     name: Path(__file__).parent / "checkpoints" / f"{name}.safetensors"
@@ -36,6 +39,11 @@ class Checkpoint:
         """Everyone whose recordings shaped the weights."""
         return frozenset(self.manifest.get("people", ()))
 
+    @property
+    def adaptation(self) -> Adaptation | None:
+        """The centring and whitening that follow the network. The threshold depends on them."""
+        return Adaptation.among(self.tensors)
+
     @classmethod
     def load(cls, source: str | os.PathLike[str]) -> "Checkpoint":
         """Load a bundled checkpoint by name, a file, or the one in a folder or beside a model."""
@@ -43,18 +51,12 @@ class Checkpoint:
         try:
             with safetensors.safe_open(path, framework="numpy") as file:
                 header = json.loads(file.metadata()[METADATA_KEY])
-                if header["format"] > CHECKPOINT_FORMAT:
+                if header["format"] > ADAPTED_FORMAT:
                     raise ModelError(f"{path} is from a newer bioauth. Upgrade bioauth to use it.")
                 tensors = {name: file.get_tensor(name) for name in sorted(file.keys())}
             checkpoint = cls(tensors, dict(header["manifest"]), float(header["threshold"]))
-            PulseNetwork.holding(tensors)
-        except (
-            safetensors.SafetensorError,
-            KeyError,
-            TypeError,
-            ValueError,
-            RuntimeError,
-        ) as error:
+            _check_shapes(tensors)
+        except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
             raise ModelError(
                 f"{path} is damaged, or isn't a bioauth checkpoint. "
                 "Pass a folder that 'bioauth pretrain' or 'bioauth simulate' wrote."
@@ -65,12 +67,22 @@ class Checkpoint:
 
     def save(self, path: Path) -> None:
         header = {
-            "format": CHECKPOINT_FORMAT,
+            "format": ADAPTED_FORMAT if self.adaptation else CHECKPOINT_FORMAT,
             "threshold": self.threshold,
             "manifest": self.manifest,
         }
         tensors = {name: np.ascontiguousarray(value) for name, value in self.tensors.items()}
         write_atomically(path, safetensors.numpy.save(tensors, {METADATA_KEY: json.dumps(header)}))
+
+
+def _check_shapes(tensors: Tensors) -> None:
+    shapes = tensor_shapes()
+    if not tensors.keys().isdisjoint(TENSOR_NAMES):
+        mean, whitening = TENSOR_NAMES
+        shapes |= {mean: (EMBEDDING_SIZE,), whitening: (EMBEDDING_SIZE, EMBEDDING_SIZE)}
+    for name, shape in shapes.items():
+        if tensors[name].shape != shape:
+            raise ValueError(f"{name} has the shape {tensors[name].shape}, not {shape}")
 
 
 def locate(source: str | os.PathLike[str]) -> Path:

@@ -1,18 +1,16 @@
 """A checkpoint as one ONNX file: front end, network, threshold and manifest."""
 
-import hashlib
-import json
 from pathlib import Path
 
-import onnx
-
 from bioauth.internal.files import write_atomically
-from bioauth.internal.model import METADATA_KEY, MODEL_FORMAT
+from bioauth.internal.model import MODEL_FORMAT
+from bioauth_models.architecture import EMBEDDING_SIZE
 from bioauth_models.checkpoint import CHECKPOINT_NAME, Checkpoint
+from bioauth_models.graph.adapted import adapted_model
 from bioauth_models.graph.builder import FLOAT, Graph
 from bioauth_models.graph.front_end import MIN_QUALITY, add_front_end
+from bioauth_models.graph.metadata import graph_digest, write_metadata
 from bioauth_models.graph.network import add_network
-from bioauth_models.network import EMBEDDING_SIZE
 
 MODEL_NAME = "model.onnx"
 
@@ -27,11 +25,13 @@ def to_onnx(checkpoint: Checkpoint) -> bytes:
         "format": MODEL_FORMAT,
         "threshold": checkpoint.threshold,
         "min_quality": MIN_QUALITY,
-        "embedding_id": hashlib.sha256(model.graph.SerializeToString()).hexdigest(),
+        "embedding_id": graph_digest(model),
         "manifest": checkpoint.manifest,
     }
-    onnx.helper.set_model_props(model, {METADATA_KEY: json.dumps(metadata, sort_keys=True)})
+    write_metadata(model, metadata)
     serialised: bytes = model.SerializeToString()
+    if adaptation := checkpoint.adaptation:
+        return adapted_model(serialised, adaptation, threshold=checkpoint.threshold)
     return serialised
 
 

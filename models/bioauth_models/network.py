@@ -6,13 +6,16 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from bioauth.internal.arrays import Floats, Tensors
+from bioauth_models.architecture import (
+    CONV_CHANNELS,
+    DERIVATIVE_KERNELS,
+    EMBEDDING_SIZE,
+    HIDDEN_SIZE,
+    KERNEL_SIZE,
+    NORM_GROUPS,
+)
 
-EMBEDDING_SIZE = 64
-HIDDEN_SIZE = 64
-NORM_GROUPS = 4
-KERNEL_SIZE = 5
-# The beat, its slope and its curvature.
-DERIVATIVE_KERNELS = np.array([[[0, 1, 0]], [[-1, 0, 1]], [[1, -2, 1]]], dtype=np.float32)
+__all__ = ["EMBEDDING_SIZE", "KERNEL_SIZE", "PulseNetwork", "activate", "with_derivatives"]
 
 
 class PulseNetwork(nn.Module):
@@ -23,11 +26,14 @@ class PulseNetwork(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.conv1 = nn.Conv1d(len(DERIVATIVE_KERNELS), 32, KERNEL_SIZE, padding=KERNEL_SIZE // 2)
-        self.norm1 = nn.GroupNorm(NORM_GROUPS, 32)
-        self.conv2 = nn.Conv1d(32, 64, KERNEL_SIZE, padding=KERNEL_SIZE // 2)
-        self.norm2 = nn.GroupNorm(NORM_GROUPS, 64)
-        self.lstm = nn.LSTM(64, HIDDEN_SIZE, batch_first=True, bidirectional=True)
+        first, second = CONV_CHANNELS
+        self.conv1 = nn.Conv1d(
+            len(DERIVATIVE_KERNELS), first, KERNEL_SIZE, padding=KERNEL_SIZE // 2
+        )
+        self.norm1 = nn.GroupNorm(NORM_GROUPS, first)
+        self.conv2 = nn.Conv1d(first, second, KERNEL_SIZE, padding=KERNEL_SIZE // 2)
+        self.norm2 = nn.GroupNorm(NORM_GROUPS, second)
+        self.lstm = nn.LSTM(second, HIDDEN_SIZE, batch_first=True, bidirectional=True)
         self.output = nn.Linear(2 * HIDDEN_SIZE, EMBEDDING_SIZE)
 
     @classmethod

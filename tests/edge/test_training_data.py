@@ -112,7 +112,7 @@ def test_joining_two_earlier_recordings_is_refused(tmp_path):
 
 
 def test_real_peoples_later_minutes_count_as_fresh(tmp_path, shared):
-    sittings = load_dataset("bidmc", shared / "data" / "bidmc").training().sittings
+    sittings = load_dataset("bidmc", shared / "data" / "bidmc").training().sessions
     assert len(sittings) >= 30
     for number, sitting in enumerate(sittings):
         seen = SeenSignals(tmp_path / str(number), toy.SECRET, bytes(16))

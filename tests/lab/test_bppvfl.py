@@ -9,7 +9,7 @@ from bioauth import InputError, Recording
 from bioauth._cli.main import main
 from bioauth.internal.arrays import unit
 from bioauth.internal.synthetic import SyntheticPerson
-from bioauth_lab.datasets import Sitting
+from bioauth_lab.datasets import RecordingSession
 from bioauth_lab.experiments import bppvfl, bppvfl_tuning
 from bioauth_lab.experiments.bppvfl import methods
 from bioauth_lab.experiments.bppvfl.methods import METHODS, Roster
@@ -105,6 +105,6 @@ def test_tuning_names_the_best_knobs_and_refuses_test_people(monkeypatch):
     assert "learning_rate=10 steps=1" in bppvfl_tuning.run(Setup(None, {}, 0)).summary
 
     recording = Recording(SyntheticPerson.numbered(0).samples(10), rate=64)
-    tested = {"bidmc/0": [Sitting("bidmc/0", "a", recording, is_test=True)]}
+    tested = {"bidmc/0": [RecordingSession("bidmc/0", "a", recording, is_test=True)]}
     with pytest.raises(InputError, match="test people"):
         bppvfl_tuning.run(Setup(None, tested, 0))

@@ -8,7 +8,7 @@ from bioauth.internal.model import SHIPPED_MODEL, Model
 from bioauth.internal.scoring.calibration import LOWEST_THRESHOLD
 from bioauth.internal.scoring.metrics import threshold_at
 from bioauth.internal.scoring.trials import Trials, score_trials, subjects_from
-from bioauth_lab.datasets import Dataset, Sitting, load_dataset
+from bioauth_lab.datasets import Dataset, RecordingSession, load_dataset
 from bioauth_lab.evaluation import calibrating
 from bioauth_models.checkpoint import BUNDLED, Checkpoint
 from tests.lab.measuring import run, write_people, write_shipped_as
@@ -93,12 +93,12 @@ def test_each_refusal_names_its_cause_and_leaves_the_model(data, tmp_path):
 
 
 def test_test_people_never_choose_a_threshold():
-    sittings = [Sitting(f"set/{n}", "", None, is_test=n < 2) for n in range(4)]
+    sessions = [RecordingSession(f"set/{n}", "", None, is_test=n < 2) for n in range(4)]
     nobody_seen = Checkpoint({}, {}, 0.9)
-    allowed, _ = calibrating.eligible(Dataset("set", sittings), nobody_seen, include_trained=True)
+    allowed, _ = calibrating.eligible(Dataset("set", sessions), nobody_seen, include_trained=True)
     assert allowed.people == ["set/2", "set/3"]
     with pytest.raises(InputError, match="testing only"):
-        calibrating.eligible(Dataset("set", sittings[:2]), nobody_seen, include_trained=True)
+        calibrating.eligible(Dataset("set", sessions[:2]), nobody_seen, include_trained=True)
 
 
 def test_several_sets_get_the_threshold_of_the_hardest():

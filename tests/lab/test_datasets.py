@@ -11,24 +11,24 @@ from bioauth.internal.synthetic import SyntheticPerson
 from bioauth_lab.datasets import load_dataset
 
 
-def samples_of(sitting):
-    (stretch,) = sitting.recording.stretches()
+def samples_of(session):
+    (stretch,) = session.recording.stretches()
     return stretch.samples
 
 
 def test_bidmc_has_46_people_of_whom_16_are_for_testing(shared):
     bidmc = load_dataset("bidmc", shared / "data" / "bidmc")
-    assert (len(bidmc.sittings), len(bidmc.people), len(bidmc.test_people)) == (53, 46, 16)
+    assert (len(bidmc.sessions), len(bidmc.people), len(bidmc.test_people)) == (53, 46, 16)
     assert len(bidmc.training().people) == 30
-    assert len({sitting.person for sitting in bidmc.sittings[5:9]}) == 1
-    first = bidmc.sittings[0]
+    assert len({session.person for session in bidmc.sessions[5:9]}) == 1
+    first = bidmc.sessions[0]
     assert (first.person, first.sex, first.age) == ("bidmc/s01182", "M", 88)
 
 
 def test_bidmc_reads_the_same_from_csv(shared, tmp_path):
     folder = shared / "data" / "bidmc"
-    (from_csv,) = load_dataset("bidmc", folder / "bidmc_csv").sittings
-    from_wfdb = load_dataset("bidmc", folder).sittings[0]
+    (from_csv,) = load_dataset("bidmc", folder / "bidmc_csv").sessions
+    from_wfdb = load_dataset("bidmc", folder).sessions[0]
     assert (from_csv.person, from_csv.sex, from_csv.age) == (from_wfdb.person, "M", 88)
     assert from_csv.is_test
     np.testing.assert_allclose(samples_of(from_csv), samples_of(from_wfdb), atol=1e-4)
@@ -39,19 +39,21 @@ def test_bidmc_reads_the_same_from_csv(shared, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "people", "sittings", "rate", "for_testing"),
+    ("name", "people", "sessions", "rate", "for_testing"),
     [
         ("aist", 11, 88, 31.25, 11),
         ("stress-predict", 35, 35, 64, 0),
         ("e4-stress-exercise", 18, 55, 64, 0),
+        ("mefar", 23, 46, 64, 0),
+        ("campanella", 29, 29, 64, 0),
         ("ppg-bp", 219, 655, 1000, 0),
     ],
 )
-def test_the_archives_load(shared, name, people, sittings, rate, for_testing):
+def test_the_archives_load(shared, name, people, sessions, rate, for_testing):
     dataset = load_dataset(name, shared / "data")
-    assert (len(dataset.people), len(dataset.sittings)) == (people, sittings)
+    assert (len(dataset.people), len(dataset.sessions)) == (people, sessions)
     assert len(dataset.test_people) == for_testing
-    assert {sitting.recording.rate for sitting in dataset.sittings} == {rate}
+    assert {session.recording.rate for session in dataset.sessions} == {rate}
 
 
 def test_aists_overlapping_rows_join_into_one_signal(tmp_path):
@@ -60,9 +62,9 @@ def test_aists_overlapping_rows_join_into_one_signal(tmp_path):
     path = tmp_path / "A1/week2/session1/date/processed.csv"
     path.parent.mkdir(parents=True)
     np.savetxt(path, rows, delimiter=",")
-    (sitting,) = load_dataset("aist", tmp_path).sittings
-    assert (sitting.person, sitting.name, sitting.day) == ("aist/A1", "week2/session1", "week2")
-    np.testing.assert_allclose(samples_of(sitting), signal[156 : 156 + 9 * 62])
+    (session,) = load_dataset("aist", tmp_path).sessions
+    assert (session.person, session.name, session.day) == ("aist/A1", "week2/session1", "week2")
+    np.testing.assert_allclose(samples_of(session), signal[156 : 156 + 9 * 62])
 
 
 def test_tbme_reads_the_same_from_matlab_and_csv(tmp_path):
@@ -82,9 +84,9 @@ def test_tbme_reads_the_same_from_matlab_and_csv(tmp_path):
     )
 
     for folder in ("mat", "csv"):
-        (sitting,) = load_dataset("tbme", tmp_path / folder).sittings
-        assert (sitting.person, sitting.is_test, sitting.recording.rate) == ("tbme/0009", True, 300)
-        np.testing.assert_allclose(samples_of(sitting), signal, atol=1e-6)
+        (session,) = load_dataset("tbme", tmp_path / folder).sessions
+        assert (session.person, session.is_test, session.recording.rate) == ("tbme/0009", True, 300)
+        np.testing.assert_allclose(samples_of(session), signal, atol=1e-6)
 
     (tmp_path / "mat/data/0009_8min.mat").write_bytes(b"MATLAB 5.0")
     (tmp_path / "csv/0009_8min_param.csv").unlink()
@@ -108,7 +110,7 @@ def test_a_wrong_folder_or_a_bad_archive_is_named(tmp_path, monkeypatch):
 def test_synthetic_people_are_seeded_and_split_by_person():
     dataset = load_dataset("synthetic", None)
     again = load_dataset("synthetic", None)
-    assert np.array_equal(samples_of(dataset.sittings[3]), samples_of(again.sittings[3]))
+    assert np.array_equal(samples_of(dataset.sessions[3]), samples_of(again.sessions[3]))
 
     rest, held_out = dataset.split(0.25, seed=1)
     assert (len(rest.people), len(held_out.people)) == (18, 6)

@@ -14,7 +14,7 @@ from bioauth._keys.binding import Recovered
 from bioauth.internal.model import Model
 from bioauth.internal.scoring.resampling import Resampler
 from bioauth.internal.scoring.trials import Trials, read_subjects, subjects_from
-from bioauth_lab.datasets import Dataset, Sitting, load_dataset
+from bioauth_lab.datasets import Dataset, RecordingSession, load_dataset
 from bioauth_lab.evaluation import protocols, recovery, spread
 from bioauth_lab.evaluation.cautions import cautions_about
 from tests.lab.measuring import RATE, pulse, run, write_people, write_recording, write_shipped_as
@@ -154,8 +154,8 @@ def test_the_spread_between_people_on_a_worked_example():
     assert rates == [(0, 0.25), (0.5, 0), (0, 0.75)]
     assert spread.worst_tenth(people) == spread.WorstTenth(1, 0.5, 0.75)
     facts = [("F", 39), ("F", 65), (None, None)]
-    sittings = [Sitting("", "", None, sex=sex, age=age) for sex, age in facts]
-    groups = spread.group_figures(trials, recovered, sittings, Resampler(3))
+    sessions = [RecordingSession("", "", None, sex=sex, age=age) for sex, age in facts]
+    groups = spread.group_figures(trials, recovered, sessions, Resampler(3))
     assert [(g.group, g.people, g.false_rejects.value, g.false_accepts.value) for g in groups] == [
         ("sex F", 2, 0.25, 0.125),
         ("age under 40", 1, 0, 0.25),
@@ -163,9 +163,9 @@ def test_the_spread_between_people_on_a_worked_example():
     ]
 
 
-def test_aists_protocols_take_the_named_sittings():
+def test_aists_protocols_take_the_named_sessions():
     names = [f"week{week}/session{session}" for week in (4, 3, 2, 1) for session in (1, 2)]
-    aist = Dataset("aist", [Sitting("aist/a", name, name, is_test=True) for name in names])
+    aist = Dataset("aist", [RecordingSession("aist/a", name, name, is_test=True) for name in names])
     assert protocols.recordings_under("aist-same-day", aist) == {
         "aist/a": ["week1/session1", "week1/session2"]
     }
@@ -176,8 +176,8 @@ def test_aists_protocols_take_the_named_sittings():
 
 def test_bidmc_tests_its_16_records_and_the_shipped_model_saw_none_of_them(shared):
     bidmc = load_dataset("bidmc", shared / "data")
-    tested = protocols.sittings_by_person(bidmc, protocols.PROTOCOLS["bidmc"].pick)
-    records = sorted(int(sitting.name[-2:]) for (sitting,) in tested.values())
+    tested = protocols.sessions_by_person(bidmc, protocols.PROTOCOLS["bidmc"].pick)
+    records = sorted(int(session.name[-2:]) for (session,) in tested.values())
     assert records == [1, 4, 10, 13, 16, 19, 25, 28, 31, 34, 37, 41, 44, 47, 50, 53]
     assert {len(each.probes) for each in protocols.test_subjects("bidmc", bidmc)} == {30}
     assert not tested.keys() & protocols.recordings_under("bidmc-training", bidmc).keys()

@@ -6,7 +6,7 @@ import pytest
 from bioauth import Recording
 from bioauth._authentication.tracker import Tracker
 from bioauth._keys import binding
-from bioauth_lab.datasets import Sitting
+from bioauth_lab.datasets import RecordingSession
 from bioauth_lab.experiments import EXPERIMENTS, run_experiment, unlinkability
 from bioauth_lab.experiments.experiment import Setup
 from bioauth_lab.experiments.splicing import splice
@@ -17,7 +17,7 @@ from tests.sdk import toy
 def measured(name, *people):
     """Run on the toy model, where each person is a list of sittings whose angles we chose."""
     sittings = {
-        str(number): [Sitting(str(number), "", recording) for recording in own]
+        str(number): [RecordingSession(str(number), "", recording) for recording in own]
         for number, own in enumerate(people)
     }
     findings = run_experiment(name, Setup(toy.toy_model(), sittings, seed=0))

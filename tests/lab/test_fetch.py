@@ -98,7 +98,7 @@ def test_bidmc_is_fetched_checked_resumed_and_then_found(shared, server, run):
     assert (code, answer["already_there"], answer["unchecked"]) == (0, 39, 0)
     assert server.requests[0] == ("/bidmc/1.0.0/bidmc20.dat", 30_000)
     dataset = load_dataset("bidmc", None)
-    assert (len(dataset.sittings), len(dataset.people), len(dataset.test_people)) == (53, 46, 16)
+    assert (len(dataset.sessions), len(dataset.people), len(dataset.test_people)) == (53, 46, 16)
 
     (fetch_folder("bidmc") / "bidmc07.dat").write_bytes(b"rotten")
     assert run("bidmc")[1]["downloaded"] == 1
@@ -110,7 +110,7 @@ def test_sigd_fetches_only_the_pulse_that_its_spans_touch(server, run, index):
 
     code, answer = run("sigd")
     assert (code, answer["unchecked"], answer["missing"]) == (0, 0, 0)
-    assert len(load_dataset("sigd", None).sittings) == 18
+    assert len(load_dataset("sigd", None).sessions) == 18
     samples = [path for path, _ in server.requests if path.endswith(".dat")]
     assert len(samples) == len(set(samples)) == 15
     assert {path[-8:-4] for path in samples} == {"0001", "0002"}

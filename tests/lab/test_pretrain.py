@@ -13,12 +13,12 @@ from bioauth_models.network import PulseNetwork
 @pytest.fixture(scope="module")
 def dataset():
     """Ten synthetic people, of whom the last two are for testing."""
-    sittings = load_dataset("synthetic", None).sittings[:20]
+    sessions = load_dataset("synthetic", None).sessions[:20]
     return Dataset(
         "synthetic",
         [
             dataclasses.replace(each, recording=each.recording.window(0, 60), is_test=at >= 16)
-            for at, each in enumerate(sittings)
+            for at, each in enumerate(sessions)
         ],
     )
 

@@ -60,9 +60,9 @@ def test_spans_in_a_gap_or_in_absent_segments_are_counted_out(sample, tmp_path, 
     write_index(tmp_path, {"p000878": {"2137-10-26-16-57": spans}})
     (tmp_path / "waveforms").symlink_to(sample.parent)
     (tmp_path / "loop").symlink_to(tmp_path)
-    (sitting,) = load_dataset("sigd", tmp_path).sittings
-    assert (sitting.person, sitting.day) == ("sigd/p000878", "2137-10-26")
-    assert (sitting.recording.seconds, sitting.recording.rate) == (30, 125)
+    (session,) = load_dataset("sigd", tmp_path).sessions
+    assert (session.person, session.day) == ("sigd/p000878", "2137-10-26")
+    assert (session.recording.seconds, session.recording.rate) == (30, 125)
     assert "only 1 of SigD's 3" in capsys.readouterr().err
 
 
@@ -71,13 +71,13 @@ def test_the_cross_day_protocol_probes_later_visits_on_other_days(tmp_path):
     dataset = load_dataset("sigd", tmp_path)
     assert dataset.people == ["bidmc/s20486", "bidmc/s24455", "sigd/p000001"]
     assert dataset.test_people == {"bidmc/s24455"}
-    sittings = dataset.of(["sigd/p000001"]).sittings
-    assert [sitting.visit for sitting in sittings] == [1, 1, 1, 2, 3, 3]
-    assert [sitting.name for sitting in sigd.cross_day(sittings)] == [
+    sessions = dataset.of(["sigd/p000001"]).sessions
+    assert [session.visit for session in sessions] == [1, 1, 1, 2, 3, 3]
+    assert [session.name for session in sigd.cross_day(sessions)] == [
         "visit1/2130-01-01T08:00:40",
         "visit3/2130-03-01T08:00:30",
     ]
-    assert sigd.cross_day(sittings[:4]) == sigd.cross_day(sittings[2:]) == []
+    assert sigd.cross_day(sessions[:4]) == sigd.cross_day(sessions[2:]) == []
 
     trials = score_trials(Model.load(), protocols.test_subjects("sigd-cross-day", dataset))
     assert (len(trials.genuine), len(trials.impostor)) == (9, 18)

@@ -12,7 +12,7 @@ from bioauth._cli.main import main
 from bioauth.internal.model import Model
 from bioauth.internal.synthetic import SyntheticPerson
 from bioauth_edge.policy import TIERS
-from bioauth_lab.datasets import Dataset, Sitting
+from bioauth_lab.datasets import Dataset, RecordingSession
 from bioauth_lab.simulation.participant import Participant
 from bioauth_lab.simulation.people import prepare_person
 from bioauth_lab.simulation.run import simulate
@@ -57,8 +57,8 @@ def test_the_demo_replaces_an_earlier_run(tmp_path, capsys):
 
 
 def test_a_roster_learns_its_people(tmp_path):
-    sittings = [Sitting(f"own/{n}", "a", recording(100 + n, 150)) for n in range(4)]
-    dataset = Dataset("own", [*sittings, Sitting("own/flat", "a", flat(150))])
+    sittings = [RecordingSession(f"own/{n}", "a", recording(100 + n, 150)) for n in range(4)]
+    dataset = Dataset("own", [*sittings, RecordingSession("own/flat", "a", flat(150))])
     shipped = Checkpoint.load("shipped")
     replace(shipped, manifest={"people": ["own/0"]}).save(tmp_path / "start.safetensors")
     start = str(tmp_path / "start.safetensors")
@@ -116,7 +116,7 @@ def test_a_wearer_whose_pulse_fails_uses_the_recovery_code(tmp_path):
 
 def test_test_people_never_join_a_fleet():
     pulse = recording(100, 130)
-    sittings = [Sitting(f"bidmc/{n}", "a", pulse, is_test=n < 2) for n in range(4)]
+    sittings = [RecordingSession(f"bidmc/{n}", "a", pulse, is_test=n < 2) for n in range(4)]
     inside, subjects = split_for_fleet(Dataset("bidmc", sittings), seed=0)
     assert inside.people == ["bidmc/2", "bidmc/3"]
     assert [subject.person for subject in subjects] == ["bidmc/0", "bidmc/1"]

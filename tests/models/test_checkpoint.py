@@ -46,7 +46,7 @@ def test_weights_that_are_missing_or_not_numbers_are_refused(tmp_path):
 def test_newer_formats_ask_for_an_upgrade(tmp_path, monkeypatch):
     shipped = Checkpoint.load("shipped")
     with monkeypatch.context() as patch:
-        patch.setattr(checkpoints, "CHECKPOINT_FORMAT", 2)
+        patch.setattr(checkpoints, "CHECKPOINT_FORMAT", 3)
         shipped.save(tmp_path / "newer")
     with pytest.raises(ModelError, match="Upgrade"):
         Checkpoint.load(tmp_path / "newer")

@@ -13,7 +13,7 @@ from bioauth.internal.model import Model
 from bioauth.internal.progress import note
 from bioauth_lab.evaluation import inputs
 from bioauth_lab.evaluation.cautions import cautions_about
-from bioauth_lab.evaluation.protocols import PROTOCOLS, sittings_by_person
+from bioauth_lab.evaluation.protocols import PROTOCOLS, sessions_by_person
 from bioauth_lab.evaluation.tables import aligned
 from bioauth_lab.experiments import EXPERIMENTS, FEDERATED, run_experiment
 from bioauth_lab.experiments.experiment import Setup
@@ -52,7 +52,7 @@ def _run(arguments: Namespace) -> Outcome:
         model, network = _start(arguments.model, dataset.people)
         if protocol.role == "test":
             protocol = replace(protocol, pick=list, people=None)
-    people = sittings_by_person(dataset, protocol.pick)
+    people = sessions_by_person(dataset, protocol.pick)
     if len(people) > MAX_PEOPLE:
         note(f"Using {MAX_PEOPLE} of the {len(people)} people, chosen by the seed.")
         order = np.random.default_rng(arguments.seed).permutation(list(people)).tolist()

@@ -16,6 +16,7 @@ from bioauth_models.export import MODEL_NAME, write_model
 
 _STEPS_FROM_SCRATCH = 8000
 _STEPS_FROM_A_START = 400
+_MAX_SYNTHETIC_PEOPLE = 100_000
 
 
 def pretrain(parser: ArgumentParser) -> Runner:
@@ -47,6 +48,17 @@ def pretrain(parser: ArgumentParser) -> Runner:
         type=int,
         help=f"default: {_STEPS_FROM_SCRATCH}, or {_STEPS_FROM_A_START} with --init",
     )
+    parser.add_argument(
+        "--learning-rate",
+        type=float,
+        help=f"default: {run.LEARNING_RATE}, or {run.FINE_TUNING_LEARNING_RATE} with --init",
+    )
+    parser.add_argument(
+        "--synthetic-people",
+        type=int,
+        metavar="N",
+        help=f"generated people to mix in (default: {run.SYNTHETIC_PEOPLE}, or 0 with --init)",
+    )
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--out", type=Path, required=True, metavar="DIR")
     return _run
@@ -58,6 +70,10 @@ def _run(arguments: Namespace) -> Outcome:
     steps = default_steps if arguments.steps is None else arguments.steps
     if steps < 1 or arguments.seed < 0:
         raise InputError("--steps must be at least 1, and --seed at least 0.")
+    if arguments.learning_rate is not None and not 0 < arguments.learning_rate <= 1:
+        raise InputError("--learning-rate must be above 0 and at most 1, such as 0.003.")
+    if not 0 <= (arguments.synthetic_people or 0) <= _MAX_SYNTHETIC_PEOPLE:
+        raise InputError(f"--synthetic-people must be from 0 to {_MAX_SYNTHETIC_PEOPLE:,}.")
     if (out / CHECKPOINT_NAME).exists():
         raise InputError(f"{out} holds a model, which would be lost. Choose another --out.")
     out.mkdir(parents=True, exist_ok=True)
@@ -68,7 +84,13 @@ def _run(arguments: Namespace) -> Outcome:
     datasets = [load_dataset(name, arguments.data, **options) for name in names]
     # The batches are too small to gain from threads, and one thread gives repeatable weights.
     torch.set_num_threads(1)
-    settings = run.PretrainingSettings(steps, arguments.holdout, arguments.seed)
+    settings = run.PretrainingSettings(
+        steps,
+        arguments.holdout,
+        arguments.seed,
+        arguments.learning_rate,
+        arguments.synthetic_people,
+    )
     checkpoint = run.pretrain(datasets, start, settings, out)
 
     write_model(checkpoint, out)

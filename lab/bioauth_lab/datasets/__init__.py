@@ -7,21 +7,30 @@ from bioauth import Recording
 from bioauth.internal.errors import InputError
 from bioauth.internal.signal import read_people
 from bioauth.internal.synthetic import SyntheticPerson
-from bioauth_lab.datasets import archives, bidmc, sigd, tbme
-from bioauth_lab.datasets.dataset import Dataset, Sitting
+from bioauth_lab.datasets import bidmc, empatica, ppg_bp, sigd, tbme, watches
+from bioauth_lab.datasets.dataset import Dataset, RecordingSession
+from bioauth_lab.datasets.files import Motion
 from bioauth_lab.datasets.locate import fetched
 from bioauth_lab.datasets.sources import SOURCES
 
-__all__ = ["DATASETS", "Dataset", "Sitting", "load_dataset"]
+__all__ = ["DATASETS", "Dataset", "Motion", "RecordingSession", "Sitting", "load_dataset"]
 
-_PUBLISHED: dict[str, Callable[[Path], list[Sitting]]] = {
+Sitting = RecordingSession
+"""The first release's name."""
+
+_PUBLISHED: dict[str, Callable[[Path], list[RecordingSession]]] = {
     "bidmc": bidmc.load,
     "tbme": tbme.load,
     "sigd": sigd.load,
-    "aist": archives.load_aist,
-    "stress-predict": archives.load_stress_predict,
-    "e4-stress-exercise": archives.load_e4_stress_exercise,
-    "ppg-bp": archives.load_ppg_bp,
+    "aist": watches.load_aist,
+    "cogwear-e4": watches.load_cogwear_e4,
+    "cogwear-galaxy": watches.load_cogwear_galaxy,
+    "galaxyppg": watches.load_galaxyppg,
+    "stress-predict": empatica.load_stress_predict,
+    "e4-stress-exercise": empatica.load_e4_stress_exercise,
+    "mefar": empatica.load_mefar,
+    "campanella": empatica.load_campanella,
+    "ppg-bp": ppg_bp.load,
 }
 DATASETS = (*_PUBLISHED, "synthetic", "folder")
 
@@ -56,22 +65,24 @@ def _hint(name: str) -> str:
     return f" 'bioauth data fetch {name}' {does}."
 
 
-def _folder(data: Path, rate: float | None, channel: str | None) -> list[Sitting]:
+def _folder(data: Path, rate: float | None, channel: str | None) -> list[RecordingSession]:
     return [
-        Sitting(f"folder/{person}", path.name, recording)
+        RecordingSession(f"folder/{person}", path.name, recording)
         for person, files in read_people(data, rate=rate, channel=channel).items()
         for path, recording in files
     ]
 
 
-def _synthetic() -> list[Sitting]:
-    def recording(number: int, sitting: int, seconds: float) -> Recording:
+def _synthetic() -> list[RecordingSession]:
+    def recording(number: int, session: int, seconds: float) -> Recording:
         person = SyntheticPerson.numbered(number)
-        samples = person.samples(seconds, rate=_SYNTHETIC_RATE, sitting=sitting)
+        samples = person.samples(seconds, rate=_SYNTHETIC_RATE, sitting=session)
         return Recording(samples, rate=_SYNTHETIC_RATE)
 
     return [
-        Sitting(f"synthetic/{number:02d}", str(sitting), recording(number, sitting, seconds))
+        RecordingSession(
+            f"synthetic/{number:02d}", str(session), recording(number, session, seconds)
+        )
         for number in range(_SYNTHETIC_PEOPLE)
-        for sitting, seconds in enumerate(_SYNTHETIC_SECONDS)
+        for session, seconds in enumerate(_SYNTHETIC_SECONDS)
     ]

@@ -5,25 +5,25 @@ from pathlib import Path
 
 from bioauth import read_recording
 from bioauth.internal.errors import InputError
-from bioauth_lab.datasets.dataset import Sitting
+from bioauth_lab.datasets.dataset import RecordingSession
 from bioauth_lab.datasets.locate import find, locate
 
 TEST_RECORDS = frozenset({1, 4, 10, 13, 16, 19, 25, 28, 31, 34, 37, 41, 44, 47, 50, 53})
 _RATE = 125.0
 
 
-def load(data: Path) -> list[Sitting]:
+def load(data: Path) -> list[RecordingSession]:
     root = locate(data, "bidmc")
     headers = sorted(root.rglob("bidmc[0-9][0-9].hea"))
     if headers:
-        return [_sitting(header, header) for header in headers]
+        return [_session(header, header) for header in headers]
     return [
-        _sitting(path, path.with_name(path.name.replace("Signals.csv", "Fix.txt")))
+        _session(path, path.with_name(path.name.replace("Signals.csv", "Fix.txt")))
         for path in find(root, "bidmc_[0-9][0-9]_Signals.csv", "bidmc")
     ]
 
 
-def _sitting(signal: Path, description: Path) -> Sitting:
+def _session(signal: Path, description: Path) -> RecordingSession:
     number = int(re.sub(r"\D", "", signal.name))
     text = description.read_text(errors="replace") if description.is_file() else ""
     patient = re.search(r"\bs\d{5}\b", text)
@@ -34,7 +34,7 @@ def _sitting(signal: Path, description: Path) -> Sitting:
         )
     age = re.search(r"age>?: *(\d+)", text, re.IGNORECASE)
     sex = re.search(r"(?:<sex>|Gender): *([MF])\b", text)
-    return Sitting(
+    return RecordingSession(
         person=f"bidmc/{patient[0]}",
         name=f"bidmc{number:02d}",
         recording=read_recording(signal, rate=_RATE, channel="PLETH"),

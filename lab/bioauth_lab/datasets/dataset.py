@@ -1,16 +1,21 @@
-"""A data set: people, and the sittings at which each was recorded."""
+"""A data set: people, and each one's recording sessions."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 
 from bioauth import Recording
 from bioauth.internal.errors import InputError
+from bioauth_lab.datasets.files import Motion, read_empatica_motion
 
 
 @dataclass(frozen=True)
-class Sitting:
+class RecordingSession:
+    """One unbroken wear of the sensor by one person."""
+
     person: str
     """Starts with the set's name, so that a manifest can list the people of several sets."""
     name: str
@@ -19,34 +24,48 @@ class Sitting:
     sex: str | None = None
     age: float | None = None
     is_test: bool = False
+    motion_file: Path | None = None
+
+    @cached_property
+    def motion(self) -> Motion | None:
+        """The accelerometer's samples, read when first asked for. None if the set has none."""
+        if self.motion_file is None:
+            return None
+        whole = read_empatica_motion(self.motion_file)
+        return Motion(whole.between(0, self.recording.seconds), whole.rate)
 
 
 @dataclass(frozen=True)
 class Dataset:
     name: str
-    sittings: list[Sitting]
+    sessions: list[RecordingSession]
+
+    @property
+    def sittings(self) -> list[RecordingSession]:
+        """The first release's name for `sessions`."""
+        return self.sessions
 
     @property
     def people(self) -> list[str]:
-        return sorted({sitting.person for sitting in self.sittings})
+        return sorted({session.person for session in self.sessions})
 
     @property
     def test_people(self) -> frozenset[str]:
         """Those who may never be trained on, nor used to choose a threshold."""
-        return frozenset(sitting.person for sitting in self.sittings if sitting.is_test)
+        return frozenset(session.person for session in self.sessions if session.is_test)
 
     def of(self, people: Iterable[str]) -> "Dataset":
         wanted = set(people)
-        return Dataset(self.name, [each for each in self.sittings if each.person in wanted])
+        return Dataset(self.name, [each for each in self.sessions if each.person in wanted])
 
     def training(self) -> "Dataset":
         return self.of(set(self.people) - self.test_people)
 
     def recordings(self) -> dict[str, list[Recording]]:
-        """Each person's recordings, in the order of their sittings."""
+        """Each person's recordings, in the order of their sessions."""
         by_person: dict[str, list[Recording]] = {person: [] for person in self.people}
-        for sitting in self.sittings:
-            by_person[sitting.person].append(sitting.recording)
+        for session in self.sessions:
+            by_person[session.person].append(session.recording)
         return by_person
 
     def split(self, share: float, seed: int) -> "tuple[Dataset, Dataset]":

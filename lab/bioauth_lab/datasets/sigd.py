@@ -13,7 +13,7 @@ from bioauth.internal.progress import note, track
 from bioauth.internal.scoring.trials import ENROLLMENT_SECONDS
 from bioauth_lab.datasets import mimic
 from bioauth_lab.datasets.bidmc import TEST_RECORDS
-from bioauth_lab.datasets.dataset import Sitting
+from bioauth_lab.datasets.dataset import RecordingSession
 from bioauth_lab.datasets.locate import locate
 from bioauth_lab.datasets.sigd_index import INDEX_NAME, SUBJECT, SigdRecord, Span, read_index
 
@@ -23,7 +23,7 @@ _ANOTHER_DAY = timedelta(hours=24)
 
 
 @dataclass(frozen=True, kw_only=True)
-class VisitSitting(Sitting):
+class VisitSitting(RecordingSession):
     visit: int
     began: datetime
     """MIMIC shifts each patient's dates, but keeps the time between them."""
@@ -34,35 +34,35 @@ def person_id(subject: str) -> str:
     return f"bidmc/s{subject[2:]}" if subject in _IN_BIDMC else f"sigd/{subject}"
 
 
-def load(data: Path) -> list[Sitting]:
+def load(data: Path) -> list[RecordingSession]:
     root = locate(data, "sigd")
     index_path, folders = _survey(root)
     index = read_index(index_path)
-    sittings: list[Sitting] = []
+    sessions: list[RecordingSession] = []
     for record in track(index.records, "Reading sigd"):
         if record.subject in folders:
-            sittings += _sittings(record, folders[record.subject])
+            sessions += _sessions(record, folders[record.subject])
     spans = sum(len(record.spans) for record in index.records)
-    if not sittings:
+    if not sessions:
         raise InputError(
             f"{root} has SigD's index, but none of its {spans:,} signals. "
             "Run 'bioauth data fetch sigd', or put MIMIC-III's matched waveforms beside the index."
         )
-    if len(sittings) < spans:
+    if len(sessions) < spans:
         note(
-            f"WARNING: {root} has the signals of only {len(sittings):,} of SigD's {spans:,} spans."
+            f"WARNING: {root} has the signals of only {len(sessions):,} of SigD's {spans:,} spans."
         )
-    return sittings
+    return sessions
 
 
-def cross_day(sittings: list[Sitting]) -> list[Sitting]:
+def cross_day(sessions: list[RecordingSession]) -> list[RecordingSession]:
     """A person's first full minute, then the longest span of each later visit on another day."""
-    spans = [each for each in sittings if isinstance(each, VisitSitting)]
+    spans = [each for each in sessions if isinstance(each, VisitSitting)]
     spans.sort(key=lambda span: span.began)
     first = next((span for span in spans if span.recording.seconds >= ENROLLMENT_SECONDS), None)
     if first is None:
         return []
-    longest: dict[int, Sitting] = {}
+    longest: dict[int, RecordingSession] = {}
     for span in spans:
         # A record lasts days, so the next visit can begin minutes after the enrolment.
         if span.visit > first.visit and span.began - first.began >= _ANOTHER_DAY:
@@ -91,12 +91,12 @@ def _survey(root: Path) -> tuple[Path, dict[str, Path]]:
     return indexes[0], folders
 
 
-def _sittings(record: SigdRecord, folder: Path) -> list[Sitting]:
+def _sessions(record: SigdRecord, folder: Path) -> list[RecordingSession]:
     header = folder / f"{record.name}.hea"
     if not header.is_file():
         return []
     segments = mimic.segments_of(header)
-    sittings: list[Sitting] = []
+    sessions: list[RecordingSession] = []
     for span in record.spans:
         try:
             samples = mimic.read_pulse(
@@ -105,11 +105,11 @@ def _sittings(record: SigdRecord, folder: Path) -> list[Sitting]:
         except FileNotFoundError:
             continue
         if np.isfinite(samples).any():
-            sittings.append(_sitting(record, span, Recording(samples, rate=mimic.RATE)))
-    return sittings
+            sessions.append(_session(record, span, Recording(samples, rate=mimic.RATE)))
+    return sessions
 
 
-def _sitting(record: SigdRecord, span: Span, recording: Recording) -> Sitting:
+def _session(record: SigdRecord, span: Span, recording: Recording) -> RecordingSession:
     began = record.began + timedelta(seconds=span.start)
     return VisitSitting(
         person=person_id(record.subject),

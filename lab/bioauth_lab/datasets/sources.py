@@ -11,6 +11,8 @@ class Publisher:
     fetchable: bool = False
 
 
+_COGWEAR = Publisher("the CogWear data set, on PhysioNet", "ODbL 1.0", "CogWear, PhysioNet")
+
 SOURCES = {
     "bidmc": Publisher(
         "https://doi.org/10.13026/C2208R",
@@ -35,6 +37,13 @@ SOURCES = {
         "MIT",
         "AIST AIRC, 2024",
     ),
+    "cogwear-e4": _COGWEAR,
+    "cogwear-galaxy": _COGWEAR,
+    "galaxyppg": Publisher(
+        "the GalaxyPPG data set, linked from its paper",
+        "CC BY 4.0",
+        "Park et al., Scientific Data 12:892, 2025",
+    ),
     "stress-predict": Publisher(
         "the Stress-Predict data set, linked from its paper",
         "MIT",
@@ -42,6 +51,12 @@ SOURCES = {
     ),
     "e4-stress-exercise": Publisher(
         "https://doi.org/10.13026/he0v-tf17", "ODC-By 1.0", "Hongn et al., PhysioNet, 2025"
+    ),
+    "mefar": Publisher(
+        "https://doi.org/10.17632/z3g26tphnv.5", "CC BY 4.0", "MEFAR, Mendeley Data"
+    ),
+    "campanella": Publisher(
+        "https://doi.org/10.17632/kb42z77m2g.2", "CC BY 4.0", "Campanella et al., Mendeley Data"
     ),
     "ppg-bp": Publisher(
         "the PPG-BP database, linked from its paper",

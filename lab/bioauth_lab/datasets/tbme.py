@@ -8,16 +8,17 @@ import numpy as np
 
 from bioauth import Recording, read_recording
 from bioauth.internal.errors import InputError
-from bioauth_lab.datasets.dataset import Sitting
+from bioauth_lab.datasets.dataset import RecordingSession
 from bioauth_lab.datasets.locate import find, locate
 
 
-def load(data: Path) -> list[Sitting]:
+def load(data: Path) -> list[RecordingSession]:
     root = locate(data, "tbme")
     paths = sorted(root.rglob("[0-9]*_8min.mat")) or find(root, "[0-9]*_8min_signal.csv", "tbme")
     cases = {path.name.split("_")[0]: path for path in paths}
     return [
-        Sitting(f"tbme/{case}", case, _read(path), is_test=True) for case, path in cases.items()
+        RecordingSession(f"tbme/{case}", case, _read(path), is_test=True)
+        for case, path in cases.items()
     ]
 
 

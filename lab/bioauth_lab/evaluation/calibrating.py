@@ -39,7 +39,7 @@ def eligible(
     """Never test people, and trained people only when asked. Also returns warnings by code."""
     allowed = dataset.training()
     if dataset.test_people:
-        if not allowed.sittings:
+        if not allowed.sessions:
             raise InputError(
                 f"{dataset.name} is for testing only: a threshold chosen on it would spoil its "
                 "figures. Calibrate on other recordings.",
@@ -98,4 +98,4 @@ def _training_data(path: Path, arguments: Namespace) -> Dataset:
     if data is not None and not data.exists():
         raise InputError(f"The training data is no longer at {data}. {_NAME_THE_DATA}.")
     sets = [load_dataset(name, data, rate=rate, channel=channel) for name in names]
-    return Dataset(", ".join(names), [sitting for each in sets for sitting in each.sittings])
+    return Dataset(", ".join(names), [session for each in sets for session in each.sessions])

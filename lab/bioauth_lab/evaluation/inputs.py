@@ -53,7 +53,7 @@ def open_dataset(name: str, model: Model, arguments: Namespace) -> Dataset:
     if not arguments.held_out:
         return dataset
     held_out = dataset.of(model.manifest.get("held_out", ()))
-    if not held_out.sittings:
+    if not held_out.sessions:
         raise InputError(
             "This model's training held out none of these people. "
             "Leave out --held-out, or train with 'bioauth pretrain --holdout 0.3'."

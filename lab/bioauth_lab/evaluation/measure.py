@@ -24,7 +24,7 @@ from bioauth_lab.evaluation.cautions import cautions_about
 from bioauth_lab.evaluation.protocols import (
     PROTOCOLS,
     recordings_under,
-    sittings_by_person,
+    sessions_by_person,
     test_subjects,
 )
 from bioauth_lab.evaluation.recovery import recovered_shares
@@ -103,8 +103,8 @@ class Evaluation:
 
 def evaluate(model: Model, name: str, dataset: Dataset) -> Evaluation:
     protocol = PROTOCOLS[name]
-    sittings = sittings_by_person(dataset, protocol.pick)
-    require_people(len(sittings))
+    sessions = sessions_by_person(dataset, protocol.pick)
+    require_people(len(sessions))
     readings = read_subjects(model, test_subjects(name, dataset))
     trials, baseline = readings.trials(), readings.trials(_mean_beat_closeness)
     require_trials(readings, trials)
@@ -135,7 +135,7 @@ def evaluate(model: Model, name: str, dataset: Dataset) -> Evaluation:
         probe_lengths=_probe_lengths(model, name, dataset, trials, resampler),
         worst_tenth=spread.worst_tenth(people),
         groups=spread.group_figures(
-            trials, recovered, [first for first, *_ in sittings.values()], resampler
+            trials, recovered, [first for first, *_ in sessions.values()], resampler
         ),
         people=people,
     )

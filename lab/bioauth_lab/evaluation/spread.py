@@ -9,7 +9,7 @@ import numpy as np
 from bioauth.internal.arrays import Bools, Floats
 from bioauth.internal.scoring.resampling import Estimate, Resampler
 from bioauth.internal.scoring.trials import Trials
-from bioauth_lab.datasets import Sitting
+from bioauth_lab.datasets import RecordingSession
 
 _AGE_BANDS = ((40, "under 40"), (65, "40 to 64"), (math.inf, "65 and over"))
 
@@ -74,7 +74,7 @@ def worst_tenth(people: Sequence[PersonFigures]) -> WorstTenth:
 
 
 def group_figures(
-    trials: Trials, recovered: Floats, enrollments: Sequence[Sitting], resampler: Resampler
+    trials: Trials, recovered: Floats, enrollments: Sequence[RecordingSession], resampler: Resampler
 ) -> list[GroupFigures]:
     """By sex and by age, where the data has them. False accepts are those against the group."""
     groups = {
@@ -110,7 +110,7 @@ def _group(
     )
 
 
-def _sexes(enrollments: Sequence[Sitting]) -> list[str]:
+def _sexes(enrollments: Sequence[RecordingSession]) -> list[str]:
     return sorted({each.sex for each in enrollments if each.sex})
 
 

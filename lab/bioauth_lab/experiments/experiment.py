@@ -12,14 +12,14 @@ from matplotlib.figure import Figure
 from bioauth.internal.arrays import Tensors
 from bioauth.internal.files import write_atomically
 from bioauth.internal.model import Model
-from bioauth_lab.datasets import Sitting
+from bioauth_lab.datasets import RecordingSession
 from bioauth_lab.evaluation.charts import rendered
 
 
 @dataclass(frozen=True)
 class Setup:
     model: Model
-    people: dict[str, list[Sitting]]
+    people: dict[str, list[RecordingSession]]
     """The people under test, each with their sittings in order."""
     seed: int
     """For the experiment's own choices. Keys and salts still come from the operating system."""

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from bioauth import Lockout, Recording, SignalError, Status
 from bioauth.internal.progress import track
 from bioauth.internal.scoring.trials import ENROLLMENT_SECONDS, PROBE_SECONDS
-from bioauth_lab.datasets import Sitting
+from bioauth_lab.datasets import RecordingSession
 from bioauth_lab.evaluation.charts import BLUE, ORANGE, PERCENT, SKY, add_legend, new_chart
 from bioauth_lab.experiments.experiment import Findings, Setup
 from bioauth_lab.experiments.replay import (
@@ -65,7 +65,7 @@ def run(setup: Setup) -> Findings:
     return findings
 
 
-def _days(sittings: list[Sitting]) -> list[list[Recording]]:
+def _days(sittings: list[RecordingSession]) -> list[list[Recording]]:
     """Where the data doesn't give days, each recording counts as one."""
     days = groupby(sorted(sittings, key=lambda each: each.day), lambda each: each.day or id(each))
     return [[sitting.recording for sitting in day] for _, day in days]

@@ -24,10 +24,10 @@ _BEATS_A_VIEW = 3
 
 # How much virtual people differ from each other, and one person from moment to moment.
 _PERSON_ECHO, _MOMENT_ECHO = 0.12, 0.02
-_PERSON_SPEED, _MOMENT_SPEED = 0.1, 0.015
+_PERSON_SPEED, _MOMENT_SPEED = 0.1, 0.03
 _NOISE = 0.25
 _NEAR_SECONDS = 400.0
-_FAR_SHARE = 0.15
+_FAR_SHARE = 0.6
 
 
 @dataclass(frozen=True)
@@ -82,11 +82,11 @@ def _group(source: TrainingSet, random: Generator) -> list[list[Floats]]:
 
 
 def _two_moments(wearer: TrainingPerson, random: Generator) -> Ints:
-    """Two clips that don't overlap: mostly minutes apart, sometimes from any time or day."""
+    """Two clips that don't overlap: minutes apart, or more often from any time or day."""
     first = random.integers(len(wearer.clips))
     apart = np.abs(wearer.seconds - wearer.seconds[first])
-    same_sitting = wearer.sittings == wearer.sittings[first]
-    distinct = ~same_sitting | (apart >= wearer.clips.shape[1] / RATE)
-    near = distinct & same_sitting & (apart <= _NEAR_SECONDS)
+    same_session = wearer.sessions == wearer.sessions[first]
+    distinct = ~same_session | (apart >= wearer.clips.shape[1] / RATE)
+    near = distinct & same_session & (apart <= _NEAR_SECONDS)
     allowed = near if near.any() and random.random() > _FAR_SHARE else distinct
     return np.array([first, random.choice(np.flatnonzero(allowed)) if allowed.any() else first])

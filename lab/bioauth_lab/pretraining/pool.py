@@ -27,7 +27,7 @@ _SYNTHETIC_DRIFT = 0.1
 class TrainingPerson:
     clips: Floats
     """(clips, CLIP_SAMPLES), in order of time."""
-    sittings: Ints
+    sessions: Ints
     """For each clip, the recording that it is from."""
     seconds: Floats
     """For each clip, its start in that recording."""
@@ -36,23 +36,23 @@ class TrainingPerson:
 def wearer_from(recordings: Sequence[Recording]) -> TrainingPerson | None:
     """None if the recordings hold too little pulse to learn from."""
     found = [
-        (clip, sitting, start)
-        for sitting, recording in enumerate(recordings)
+        (clip, session, start)
+        for session, recording in enumerate(recordings)
         for start, clip in _good_clips(recording)
     ]
     if len(found) < 2:
         return None
-    clips, sittings, seconds = map(np.array, zip(*found, strict=True))
-    return TrainingPerson(clips.astype(np.float32), sittings, seconds)
+    clips, sessions, seconds = map(np.array, zip(*found, strict=True))
+    return TrainingPerson(clips.astype(np.float32), sessions, seconds)
 
 
 def synthetic_wearer(number: int) -> TrainingPerson | None:
     person = SyntheticPerson.numbered(_FIRST_SYNTHETIC + number)
-    sittings = [
+    sessions = [
         person.later(each, _SYNTHETIC_DRIFT).samples(CLIP_SAMPLES / RATE, rate=RATE, sitting=each)
         for each in range(3)
     ]
-    return wearer_from([Recording(samples, rate=RATE) for samples in sittings])
+    return wearer_from([Recording(samples, rate=RATE) for samples in sessions])
 
 
 def _good_clips(recording: Recording) -> list[tuple[float, Floats]]:

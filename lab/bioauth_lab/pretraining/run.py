@@ -13,7 +13,7 @@ from bioauth.internal.model import Model
 from bioauth.internal.progress import note, track
 from bioauth.internal.scoring.calibration import calibrate
 from bioauth.internal.scoring.trials import Subject, score_trials, subjects_from
-from bioauth_lab.datasets import Dataset
+from bioauth_lab.datasets import Dataset, empatica
 from bioauth_lab.pretraining.batches import GROUP_SIZE, TrainingSet
 from bioauth_lab.pretraining.pool import synthetic_wearer, wearer_from
 from bioauth_lab.pretraining.trainer import train
@@ -21,16 +21,22 @@ from bioauth_models.checkpoint import Checkpoint
 from bioauth_models.export import to_onnx
 from bioauth_models.network import PulseNetwork
 
-PUBLIC_TRAINING_SETS = ("bidmc", "stress-predict", "e4-stress-exercise", "ppg-bp")
+PUBLIC_TRAINING_SETS = (
+    "bidmc",
+    "stress-predict",
+    "e4-stress-exercise",
+    "ppg-bp",
+    "mefar",
+    "campanella",
+)
 FALSE_ACCEPT_RATE = 0.01
 _UNFINISHED_NAME = "unfinished.safetensors"
-_EMPATICA_SETS = {"stress-predict", "e4-stress-exercise"}
 # Their recordings are too short to enrol on, so holding them out would only waste them.
 _NEVER_HELD_OUT = {"ppg-bp"}
-_SYNTHETIC_PEOPLE = 1000
+SYNTHETIC_PEOPLE = 1000
 _UNCALIBRATED_THRESHOLD = 0.95
-_LEARNING_RATE = 8e-3
-_ADAPTING_LEARNING_RATE = 5e-4
+LEARNING_RATE = 8e-3
+FINE_TUNING_LEARNING_RATE = 5e-4
 
 
 @dataclass(frozen=True)
@@ -38,6 +44,10 @@ class PretrainingSettings:
     steps: int
     holdout: float
     seed: int
+    learning_rate: float | None = None
+    """The peak of the schedule. None takes the default, which is far lower from a start."""
+    synthetic_people: int | None = None
+    """How many generated people join as a set of their own. By default none do from a start."""
 
 
 def pretrain(
@@ -53,8 +63,11 @@ def pretrain(
         "training": asdict(settings) | {"start": _identity(start) if start else None},
     }
     sources = [_source(dataset) for dataset in training]
-    if start is None:
-        sources.append(_synthetic_source(settings.steps))
+    synthetic = settings.synthetic_people
+    if synthetic is None:
+        synthetic = 0 if start else min(SYNTHETIC_PEOPLE, GROUP_SIZE * settings.steps)
+    if synthetic:
+        sources.append(_synthetic_source(synthetic))
 
     torch.manual_seed(settings.seed)
     network = PulseNetwork.holding(start.tensors) if start else PulseNetwork()
@@ -69,7 +82,8 @@ def pretrain(
         network,
         sources,
         range(done, settings.steps),
-        learning_rate=_ADAPTING_LEARNING_RATE if start else _LEARNING_RATE,
+        learning_rate=settings.learning_rate
+        or (FINE_TUNING_LEARNING_RATE if start else LEARNING_RATE),
         seed=settings.seed,
         save=save,
     )
@@ -83,7 +97,7 @@ def _split(
 ) -> tuple[Dataset, Dataset]:
     """Who trains, and who is held out: never test people, nor anyone whom the start saw."""
     allowed = dataset.training()
-    if not allowed.sittings:
+    if not allowed.sessions:
         raise InputError(
             f"{dataset.name} is for testing only: training on it would spoil its figures. "
             "Choose another data set.",
@@ -92,6 +106,10 @@ def _split(
     unseen = allowed.of(set(allowed.people) - (start.people if start else set()))
     share = 0 if dataset.name in _NEVER_HELD_OUT else settings.holdout
     _, held_out = unseen.split(share, settings.seed)
+    # Whoever the start held out stays out, so that the two models can be compared on them.
+    earlier = unseen.of(start.manifest.get("held_out", ()) if start and share else ())
+    if earlier.sessions and dataset.name != "folder":
+        held_out = earlier
     return allowed.of(set(allowed.people) - set(held_out.people)), held_out
 
 
@@ -106,11 +124,11 @@ def _source(dataset: Dataset) -> TrainingSet:
         )
     if unusable := [name for name, wearer in found.items() if wearer is None]:
         note(f"Too little clear pulse to train on: {', '.join(map(repr, unusable))}")
-    return TrainingSet(wearers, high_passed=dataset.name in _EMPATICA_SETS)
+    return TrainingSet(wearers, high_passed=dataset.name in empatica.SETS)
 
 
-def _synthetic_source(steps: int) -> TrainingSet:
-    numbers = track(range(min(_SYNTHETIC_PEOPLE, GROUP_SIZE * steps)), "Making synthetic people")
+def _synthetic_source(people: int) -> TrainingSet:
+    numbers = track(range(people), "Making synthetic people")
     return TrainingSet([wearer for number in numbers if (wearer := synthetic_wearer(number))])
 
 
@@ -137,7 +155,7 @@ def _calibrated(checkpoint: Checkpoint, held_out: Sequence[Dataset]) -> Checkpoi
     model = Model(to_onnx(checkpoint))
     by_sensor: defaultdict[str, list[Subject]] = defaultdict(list)
     for dataset in held_out:
-        sensor = "empatica" if dataset.name in _EMPATICA_SETS else dataset.name
+        sensor = "empatica" if dataset.name in empatica.SETS else dataset.name
         by_sensor[sensor] += subjects_from(dataset.recordings())
     trials = [score_trials(model, subjects) for subjects in by_sensor.values()]
     results = [calibrate(each, FALSE_ACCEPT_RATE) for each in trials if len(each.impostor)]

@@ -64,7 +64,7 @@ def split_for_fleet(dataset: Dataset, seed: int) -> tuple[Dataset, list[Subject]
     """The devices' people, and the subjects who stay outside."""
     if dataset.test_people:
         inside = dataset.training()
-        if not inside.sittings:
+        if not inside.sessions:
             raise InputError(
                 f"All of {dataset.name} is kept for testing, so nobody is left to train a fleet. "
                 "Choose another data set."

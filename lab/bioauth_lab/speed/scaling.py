@@ -6,7 +6,7 @@ from pathlib import Path
 
 from bioauth import Recording
 from bioauth.internal.synthetic import SyntheticPerson
-from bioauth_lab.datasets import Dataset, Sitting
+from bioauth_lab.datasets import Dataset, RecordingSession
 from bioauth_lab.simulation.run import simulate
 from bioauth_lab.simulation.settings import SimulationSettings
 from bioauth_lab.simulation.workers import core_count
@@ -53,8 +53,8 @@ def _simulated(devices: int) -> dict[str, float]:
     }
 
 
-def _sitting(number: int, *, is_test: bool) -> Sitting:
+def _sitting(number: int, *, is_test: bool) -> RecordingSession:
     recording = Recording(
         SyntheticPerson.numbered(number).samples(_SECONDS, rate=_RATE), rate=_RATE
     )
-    return Sitting(f"fleet/{number:03d}", "0", recording, is_test=is_test)
+    return RecordingSession(f"fleet/{number:03d}", "0", recording, is_test=is_test)

@@ -1,14 +1,12 @@
 """A model with its weights stored as 8-bit integers. It still computes in float32."""
 
-import hashlib
-import json
-
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
 from bioauth.internal.arrays import Floats
-from bioauth.internal.model import METADATA_KEY, Model
+from bioauth.internal.model import Model
+from bioauth_models.graph.metadata import graph_digest, read_metadata, write_metadata
 
 # Filters and biases are smaller than this, so rounding them would cost accuracy and save nothing.
 _FEWEST_WEIGHTS = 2048
@@ -31,11 +29,7 @@ def to_int8(model: Model) -> Model:
             [*widening, *graph.node], graph.name, graph.input, graph.output, constants
         )
     )
-    properties = {entry.key: entry.value for entry in proto.metadata_props}
-    metadata = json.loads(properties[METADATA_KEY])
-    metadata["embedding_id"] = hashlib.sha256(graph.SerializeToString()).hexdigest()
-    properties[METADATA_KEY] = json.dumps(metadata, sort_keys=True)
-    helper.set_model_props(proto, properties)
+    write_metadata(proto, read_metadata(proto) | {"embedding_id": graph_digest(proto)})
     return Model(proto.SerializeToString(), name="the int8 model")
 
 

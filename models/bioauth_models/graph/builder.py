@@ -92,7 +92,9 @@ Operand = Value | ArrayLike
 
 
 class Graph:
-    def __init__(self) -> None:
+    def __init__(self, prefix: str = "") -> None:
+        """`prefix` keeps the names apart from those of a graph that this one will extend."""
+        self._prefix = prefix
         self._inputs: list[onnx.ValueInfoProto] = []
         self._nodes: list[onnx.NodeProto] = []
         self._constants: list[onnx.TensorProto] = []
@@ -104,15 +106,22 @@ class Graph:
     def constant(self, value: ArrayLike) -> Value:
         array = np.asarray(value)
         array = array.astype(np.float32 if array.dtype.kind == "f" else np.int64)
-        name = f"c{len(self._constants)}"
+        name = f"{self._prefix}c{len(self._constants)}"
         self._constants.append(numpy_helper.from_array(array, name))
         return Value(self, name)
 
     def op(self, operator: str, *operands: Operand, **attributes: Any) -> Value:
         names = [(x if isinstance(x, Value) else self.constant(x)).name for x in operands]
-        result = f"v{len(self._nodes)}"
+        result = f"{self._prefix}v{len(self._nodes)}"
         self._nodes.append(helper.make_node(operator, names, [result], **attributes))
         return Value(self, result)
+
+    def append_to(self, graph: onnx.GraphProto, **outputs: Value) -> None:
+        """Add these operators to a finished graph, which already declares the `outputs`."""
+        graph.initializer.extend(self._constants)
+        graph.node.extend(self._nodes)
+        for name, value in outputs.items():
+            graph.node.append(helper.make_node("Identity", [value.name], [name]))
 
     def model(self, outputs: Mapping[str, tuple[Value, int, Shape]]) -> onnx.ModelProto:
         """Finish the graph. `outputs` maps each name to its value, element type and shape."""

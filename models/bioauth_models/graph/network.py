@@ -3,8 +3,8 @@
 import numpy as np
 
 from bioauth.internal.arrays import Floats, Tensors
+from bioauth_models.architecture import DERIVATIVE_KERNELS, HIDDEN_SIZE, KERNEL_SIZE, NORM_GROUPS
 from bioauth_models.graph.builder import Value
-from bioauth_models.network import DERIVATIVE_KERNELS, HIDDEN_SIZE, KERNEL_SIZE, NORM_GROUPS
 
 
 def add_network(beats: Value, tensors: Tensors) -> Value:
