@@ -1,8 +1,9 @@
 """Enrol wearers, recognise them, and sign with the keys that their pulses unlock."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Literal, cast
 
@@ -76,6 +77,15 @@ class Authenticator:
 
     def enroll(self, user: str, recording: Recording | Sequence[Recording]) -> Enrollment:
         """Give `user` a new key, from a minute of still pulse, or from several such sittings."""
+        return self._enroll(user, recording, None)
+
+    def _enroll(
+        self,
+        user: str,
+        recording: Recording | Sequence[Recording],
+        show: Callable[[Enrollment], None] | None,
+    ) -> Enrollment:
+        """`show` runs when only the rename is left. If it raises, nobody is enrolled."""
         name = self._unused_name(user)
         several = isinstance(recording, list | tuple)
         sittings = cast("Sequence[Recording]", recording if several else [recording])
@@ -88,12 +98,12 @@ class Authenticator:
             embedding = analyse_enrollment(self._model, sitting, first.channel).embedding
             templates.append(self._verifier.new_template(embedding, key, trusted=True)[0])
         code, recovery = wrap_with_new_code(key, self._store.secret)
-        public_key = UnlockedKey(key).public_key
+        enrollment = Enrollment(UnlockedKey(key).public_key, code)
         with self._store.locked():
             self._unused_name(name)
-            wearer = Wearer(name, public_key, recovery, first.channel, tuple(templates))
-            self._verifier.save(None, wearer)
-        return Enrollment(public_key, code)
+            wearer = Wearer(name, enrollment.public_key, recovery, first.channel, tuple(templates))
+            self._verifier.save(None, wearer, partial(show, enrollment) if show else None)
+        return enrollment
 
     def verify(self, user: str, probe: Recording) -> Decision:
         """Is this `user`'s pulse? An unusable signal raises `SignalError`, and is no failure."""
@@ -121,10 +131,7 @@ class Authenticator:
             return UnlockedKey(self._verifier.attempt(user, self._probe(user, probe)))
         if probe is not None or recovery_code is None:
             raise InputError("Pass either a probe or recovery_code=.")
-        with self._store.locked():
-            wearer, key = self._recover(user, recovery_code)
-            self._verifier.save(wearer, without_failures(wearer))
-        return UnlockedKey(key)
+        return UnlockedKey(self._verifier.unlock_with_code(user, recovery_code))
 
     def refresh(self, user: str, recording: Recording, *, recovery_code: str | None = None) -> None:
         """Add a template for the same key.
@@ -151,10 +158,17 @@ class Authenticator:
 
     def rotate_recovery_code(self, user: str, *, recovery_code: str) -> str:
         """Replace the recovery code, and return the new one. The key stays."""
+        return self._rotate_recovery_code(user, recovery_code, None)
+
+    def _rotate_recovery_code(
+        self, user: str, recovery_code: str, show: Callable[[str], None] | None
+    ) -> str:
+        """`show` runs when only the rename is left. If it raises, the old code stays."""
         with self._store.locked():
             wearer, key = self._recover(user, recovery_code)
             code, recovery = wrap_with_new_code(key, self._store.secret)
-            self._verifier.save(wearer, without_failures(replace(wearer, recovery=recovery)))
+            updated = without_failures(replace(wearer, recovery=recovery))
+            self._verifier.save(wearer, updated, partial(show, code) if show else None)
         return code
 
     def public_key(self, user: str) -> bytes:

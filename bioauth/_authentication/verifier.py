@@ -3,6 +3,7 @@
 import hmac
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from bioauth._authentication.probe import Probe
@@ -11,6 +12,7 @@ from bioauth._keys.binding import bind, recover
 from bioauth._keys.biohash import allowed_errors
 from bioauth._keys.lockout import Instant, Lockout, seconds_to_wait, system_clock
 from bioauth._keys.primitives import derive
+from bioauth._keys.recovery import unwrap_with_code
 from bioauth._keys.store import Store
 from bioauth._keys.wearer import CandidateTemplate, Template, Wearer
 from bioauth.internal.arrays import Floats
@@ -100,6 +102,18 @@ class PulseVerifier:
             template, _ = self.new_template(embedding, key, trusted=not bound)
             self.save(stored, without_failures(rules.with_template(wearer, template)))
 
+    def unlock_with_code(self, user: str, recovery_code: str) -> bytes:
+        """The wearer's key. It ends a lockout too, if the store can be written."""
+        wearer = self.store.read(user)
+        key = unwrap_with_code(wearer.recovery, recovery_code, self.store.secret)
+        if wearer.failures:
+            # The fallback factor must work on a full disk, where the pulse can't be tried.
+            with suppress(StoreError), self.store.locked():
+                current = self.store.read(user)
+                if current.recovery == wearer.recovery:
+                    self.save(current, without_failures(current))
+        return key
+
     def new_template(
         self, embedding: Floats, key: bytes | None, *, trusted: bool
     ) -> tuple[Template, bytes]:
@@ -107,14 +121,19 @@ class PulseVerifier:
         model = self.model
         return Template(helper, model.embedding_id, model.digest, trusted, self.clock().wall), key
 
-    def save(self, stored: Wearer | None, updated: Wearer) -> None:
+    def save(
+        self,
+        stored: Wearer | None,
+        updated: Wearer,
+        before_replace: Callable[[], None] | None = None,
+    ) -> None:
         """Write what changed, with the models that it needs. The caller holds the lock."""
         if updated == stored:
             return
         before = stored.models if stored else set()
         if self.model.digest in updated.models - before:
             self.store.keep_model(self.model)
-        self.store.write(updated)
+        self.store.write(updated, before_replace)
         if before - updated.models:
             self.store.drop_unused_models()
 

@@ -5,8 +5,9 @@ Files are replaced whole, so reading needs no lock. Whoever writes holds `locked
 
 import hashlib
 import hmac
+import logging
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -18,13 +19,20 @@ from bioauth._keys.primitives import SECRET_BYTES, derive, seal, unseal
 from bioauth._keys.signing import require_bytes
 from bioauth._keys.wearer import Wearer, canonical_name
 from bioauth.internal.errors import InputError, StoreError, UnknownUser
-from bioauth.internal.files import sync_directory, write_atomically
+from bioauth.internal.files import (
+    make_directory,
+    remove_abandoned_drafts,
+    sync_directory,
+    write_atomically,
+)
 from bioauth.internal.model import Model
 
 _HEADER_FILE = "store.bin"
 _WEARERS_FOLDER = "wearers"
 _SECRET_FILE = "device.secret"  # noqa: S105
 LOCK_WAIT_SECONDS = 30.0
+
+_log = logging.getLogger("bioauth")
 
 
 class Store:
@@ -37,15 +45,15 @@ class Store:
         self._loaded_models: dict[str, Model] = {}
         header = folder / _HEADER_FILE
         with self._reporting_os_errors():
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with self.locked():
-            is_new = not header.exists()
-            if is_new and self._wearer_files():
-                raise damaged(header)
-            self.secret = secret or secret_from_file(folder / _SECRET_FILE, create=is_new)
-            if is_new:
-                create_header(header, self.secret)
+            make_directory(folder, 0o700)
+            # An existing store opens with no write, so that a full disk doesn't shut anyone out.
+            if not header.exists():
+                self._create(header, secret)
+            self.secret = secret or secret_from_file(folder / _SECRET_FILE, create=False)
             salt = read_salt(header, self.secret)
+        for each in (folder, self._wearers, self._models):
+            # The store's own folder may be one that the app shares.
+            remove_abandoned_drafts(each, prefix=".bioauth-" if each == folder else ".")
         self._name_key = derive(self.secret, salt, "names")
         self._record_key = derive(self.secret, salt, "records")
 
@@ -66,14 +74,27 @@ class Store:
             raise _unknown(user)
         return wearer
 
-    def everyone(self) -> list[Wearer]:
-        wearers = filter(None, map(self._open, self._wearer_files()))
-        return sorted(wearers, key=lambda wearer: wearer.name)
+    def survey(self) -> tuple[list[Wearer], list[StoreError]]:
+        """The wearers who can be read, by name, and an error for each file that can't be."""
+        wearers, problems = [], []
+        for path in self._wearer_files():
+            try:
+                wearers.append(self._open(path))
+            except StoreError as problem:
+                problems.append(problem)
+        return sorted(filter(None, wearers), key=lambda wearer: wearer.name), problems
 
-    def write(self, wearer: Wearer) -> None:
+    def everyone(self) -> list[Wearer]:
+        """The wearers who can be read. Each of the others is logged."""
+        wearers, problems = self.survey()
+        for problem in problems:
+            _log.warning("A wearer is left out. %s", problem)
+        return wearers
+
+    def write(self, wearer: Wearer, before_replace: Callable[[], None] | None = None) -> None:
         path = self._path(wearer.name)
         sealed = seal(self._record_key, wearer.to_json(), PREFIX + path.stem.encode())
-        write_atomically(path, PREFIX + sealed, private=True)
+        write_atomically(path, PREFIX + sealed, private=True, before_replace=before_replace)
 
     def delete(self, user: str) -> None:
         """Works on a damaged record too."""
@@ -105,14 +126,24 @@ class Store:
         return self._loaded_models[digest]
 
     def drop_unused_models(self) -> None:
-        try:
-            used = {digest for wearer in self.everyone() for digest in wearer.models}
-        except StoreError:
+        wearers, problems = self.survey()
+        if problems:
             return  # The damaged wearer may yet be restored, and need any of them.
+        used = {digest for wearer in wearers for digest in wearer.models}
         for path in self._models.glob("[0-9a-f]" * 64 + ".onnx"):
             if path.stem not in used:
                 path.unlink()
                 self._loaded_models.pop(path.stem, None)
+
+    def _create(self, header: Path, secret: bytes | None) -> None:
+        with self.locked():
+            if header.exists():
+                return  # Another process got here first.
+            if self._wearer_files():
+                raise damaged(header)
+            create_header(
+                header, secret or secret_from_file(self._folder / _SECRET_FILE, create=True)
+            )
 
     def _open(self, path: Path) -> Wearer | None:
         with self._reporting_os_errors():

@@ -1,3 +1,4 @@
+import errno
 import json
 import os
 import shutil
@@ -135,6 +136,46 @@ def test_a_file_is_no_store(tmp_path):
     with pytest.raises(StoreError, match="folder"):
         Authenticator(tmp_path / "file", model=toy_model())
     assert (tmp_path / "file").read_text() == "mine"
+
+
+def test_a_damaged_wearer_is_logged_and_the_others_are_listed(device, caplog):
+    device.auth.enroll("bo", pulse(STRANGER, 30))
+    path = device.auth._store._path("bo")
+    path.write_bytes(b"")
+    assert device.auth.users() == ["ada"]
+    assert path.name in caplog.text
+
+
+@pytest.mark.parametrize("broken", ["write_atomically", "FileLock.acquire"])
+def test_the_recovery_code_works_on_a_full_disk_after_a_mismatch(device, monkeypatch, broken):
+    def full(*_, **__):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    device.fail(1)
+    monkeypatch.setattr(f"bioauth._keys.store.{broken}", full)
+    key = device.reopen().unlock("ada", recovery_code=device.code)
+    assert key.public_key == device.public_key
+    assert device.wearer.failures == 1
+
+
+def test_opening_a_store_removes_the_drafts_of_killed_writes(device):
+    drafts = [device.folder / folder / ".x1.tmp" for folder in ("wearers", "models")]
+    for draft in drafts:
+        draft.write_bytes(b"half")
+    device.reopen()
+    assert not any(draft.exists() for draft in drafts)
+
+
+def test_a_code_that_could_not_be_shown_is_not_stored(device):
+    def closed(_):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        device.auth._rotate_recovery_code("ada", device.code, closed)
+    with pytest.raises(KeyboardInterrupt):
+        device.auth._enroll("bo", pulse(WEARER, 30), closed)
+    assert device.auth.unlock("ada", recovery_code=device.code)
+    assert device.auth.users() == ["ada"]
 
 
 def test_a_busy_store_says_so(device, monkeypatch):
