@@ -22,9 +22,24 @@ SHARED = Path(__file__).resolve().parents[2] / "shared"
 
 @pytest.fixture(scope="session")
 def shared():
-    """The folder of real recordings beside the checkout. CI must have it."""
+    """The folder of real recordings beside the checkout."""
     if not SHARED.is_dir():
-        if os.environ.get("CI"):
-            pytest.fail(f"CI needs the real recordings in {SHARED}")
         pytest.skip("needs the real recordings in ../shared")
     return SHARED
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return _failed_if_skipped_in_ci((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _failed_if_skipped_in_ci((yield))
+
+
+def _failed_if_skipped_in_ci(report):
+    """CI installs everything, so a skip there is a test that silently never runs."""
+    if report.skipped and os.environ.get("CI"):
+        report.outcome, report.longrepr = "failed", f"CI allows no skip. {report.longrepr[-1]}"
+    return report
