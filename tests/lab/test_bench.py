@@ -19,14 +19,28 @@ def bench(capsys, *names):
     return result, result["raw"]
 
 
-def test_the_private_step_equals_opacus_and_its_ratios_are_the_right_way_up(capsys):
-    result, raw = bench(capsys, "training")
-    ours = raw["private_step_seconds"]
+def slowed(monkeypatch, owner, name, times):
+    """Make a function do its work that many times."""
+    work = getattr(owner, name)
+    monkeypatch.setattr(owner, name, lambda *given: [work(*given) for _ in range(times)][-1])
+
+
+@pytest.mark.slow
+def test_the_private_step_equals_opacus_and_is_much_quicker(capsys):
+    result, _ = bench(capsys, "training")
     assert 0 < result["dp_step_error"] < 1e-5
-    assert result["dp_step_speedup"] == raw["opacus_step_seconds"] / ours
-    assert result["dp_step_overhead"] == ours / raw["plain_step_seconds"]
+    # Wide of the targets, since the machine may be busy.
+    assert result["dp_step_speedup"] > 2.5 > result["dp_step_overhead"] > 0.5
 
 
+@pytest.mark.slow
+def test_a_slow_private_step_misses_both_targets(capsys, monkeypatch):
+    slowed(monkeypatch, training, "clipped_sum", 3)
+    monkeypatch.setattr(training, "BATCH", 8)
+    assert bench(capsys, "training")[0]["missed"] == ["dp_step_speedup", "dp_step_overhead"]
+
+
+@pytest.mark.slow
 def test_a_wrong_clip_would_show_in_the_difference(capsys, monkeypatch):
     right = training.clipped_sum
     monkeypatch.setattr(training, "clipped_sum", lambda *given: right(*given[:3], 1.01 * given[3]))
@@ -34,14 +48,21 @@ def test_a_wrong_clip_would_show_in_the_difference(capsys, monkeypatch):
     assert "dp_step_error" in bench(capsys, "training")[0]["missed"]
 
 
+@pytest.mark.slow
 def test_sizes_are_those_of_real_updates(capsys, monkeypatch):
     monkeypatch.setattr(proof, "DIMENSIONS", (1_000, 10_000))
     result, raw = bench(capsys, "sealing", "proof")
     assert raw["update_values"] > 80_000
-    assert result["update_size_reduction"] == raw["nvflare_bytes"] / raw["update_bytes"] >= 3.4
-    assert result["commitment_cost"] == raw["commit_seconds"] / raw["encrypt_seconds"]
-    assert result["add_cost"] == raw["add_seconds"] / raw["nvflare_add_seconds"]
+    assert 8 * raw["update_values"] < raw["update_bytes"] < raw["nvflare_bytes"] / 3.4
+    assert 3.4 <= result["update_size_reduction"] < 5
     assert result["verification_bytes"] == raw["proof_1000_bytes"] == raw["proof_10000_bytes"] == 97
+
+
+@pytest.mark.slow
+def test_slow_adding_and_committing_miss_their_targets(capsys, monkeypatch):
+    slowed(monkeypatch, encryption.ciphertext, "add", 30)
+    slowed(monkeypatch, encryption, "commit", 3)
+    assert {"add_cost", "commitment_cost"} <= set(bench(capsys, "sealing")[0]["missed"])
 
 
 def test_the_encryption_baseline_adds_every_value():
@@ -53,21 +74,32 @@ def test_the_encryption_baseline_adds_every_value():
     np.testing.assert_allclose(decrypted, 2 * values, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_the_sdk_is_timed_warm_and_cold(capsys):
     pytest.importorskip("neurokit2")
     result, raw = bench(capsys, "verify", "cold-start")
-    assert result["verify_speedup"] == raw["ppg_process_seconds"] / raw["verify_seconds"]
-    assert result["cold_start_cost"] == raw["first_decision_seconds"] / raw["imports_seconds"]
+    assert result["verify_speedup"] > 1
+    # A new process must import and load all that a warm one already holds.
+    assert raw["first_decision_seconds"] > 5 * raw["verify_seconds"]
+    assert result["cold_start_cost"] > 0.8
     assert 20 < result["cold_start_megabytes"] < 150
 
 
+@pytest.mark.slow
 def test_scaling_compares_whole_simulations(capsys, monkeypatch):
     monkeypatch.setattr(scaling, "FLEETS", (2, 3))
     monkeypatch.setattr(scaling, "_ROUNDS", 1)
     monkeypatch.setattr(scaling, "core_count", lambda: 1)
-    result, raw = bench(capsys, "scaling")
+    _, raw = bench(capsys, "scaling")
     assert (raw["fleet_2_devices"], raw["fleet_3_devices"]) == (2, 3)
-    assert result["round_growth"] == raw["fleet_3_round_seconds"] / raw["fleet_2_round_seconds"]
+    assert 0 < raw["fleet_3_round_seconds"] < raw["fleet_3_run_seconds"]
+
+
+@pytest.mark.parametrize(("power", "missed"), [(1, []), (2, ["run_growth", "round_growth"])])
+def test_linear_growth_holds_and_quadratic_growth_misses(capsys, monkeypatch, power, missed):
+    times = ("run_seconds", "round_seconds", "cpu_seconds")
+    monkeypatch.setattr(scaling, "_simulated", lambda size: dict.fromkeys(times, size**power))
+    assert bench(capsys, "scaling")[0]["missed"] == missed
 
 
 def test_without_neurokit2_its_row_says_so(capsys, monkeypatch):

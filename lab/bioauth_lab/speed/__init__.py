@@ -14,10 +14,11 @@ BENCHMARKS = {
     "scaling": "simulations of 46 and 460 devices on every core (minutes; only if named)",
 }
 USUAL = tuple(name for name in BENCHMARKS if name != "scaling")
+_MODULES = {"sealing": "encryption", "cold-start": "cold_start"}
 
 
 def run_benchmark(name: str, seconds: float) -> Measured:
-    module = import_module(f"{__name__}.{name.replace('-', '_')}")
+    module = import_module(f"{__name__}.{_MODULES.get(name, name)}")
     with one_thread():
         measured: Measured = module.measure(seconds)
     return measured

@@ -9,8 +9,16 @@ from pathlib import Path
 import numpy as np
 
 from bioauth.internal.errors import BioAuthError
-from bioauth_lab.speed.measuring import Figure, Measured, beside, best_seconds, in_seconds
-from bioauth_lab.speed.wearer import RATE, USER, enrolled_wearer
+from bioauth_lab.speed.measuring import (
+    RATE,
+    USER,
+    Figure,
+    Measured,
+    beside,
+    best_seconds,
+    enrolled_wearer,
+    in_seconds,
+)
 from bioauth_lab.threads import ONE_THREAD
 
 _IMPORTS = "import numpy, onnxruntime"

@@ -1,11 +1,21 @@
-"""Timing rivals side by side, on a machine that may be doing other things."""
+"""What the benchmarks share: their results, timing on a busy machine, and an enrolled wearer."""
 
 import math
+import tempfile
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 
-_LEAST_TURNS = 3
+from bioauth import Authenticator, BioAuthError, Recording
+from bioauth.internal.arrays import Floats
+from bioauth.internal.synthetic import SyntheticPerson
+
+USER = "wearer"
+RATE = 125
+_PROBE_SECONDS = 10
+_MIN_TURNS = 3
 
 
 @dataclass(frozen=True)
@@ -41,15 +51,15 @@ def best_seconds(
     seconds: float,
     clock: Callable[[], float] = time.process_time,
 ) -> dict[str, float]:
-    """Each rival's best time, from taking turns for about `seconds` after one untimed call.
+    """The best time of each function, run in turn for about `seconds` after one warm-up call.
 
-    Other programs can only add time, and turns expose every rival to the same ones.
+    Load from other programs can only add time, and taking turns spreads it over all of them.
     """
     for work in rivals.values():
         work()
     best = dict.fromkeys(rivals, math.inf)
     deadline, turns = time.monotonic() + seconds, 0
-    while turns < _LEAST_TURNS or time.monotonic() < deadline:
+    while turns < _MIN_TURNS or time.monotonic() < deadline:
         for name, work in rivals.items():
             began = clock()
             work()
@@ -64,3 +74,19 @@ def beside(ours: float, theirs: float) -> str:
 
 def in_seconds(times: Mapping[str, float]) -> dict[str, float]:
     return {f"{name}_seconds": value for name, value in times.items()}
+
+
+@contextmanager
+def enrolled_wearer() -> Iterator[tuple[Path, Floats]]:
+    """A store on disk, and 10 s that it accepts: a refusal would skip part of the work."""
+    for number in range(10):
+        samples = SyntheticPerson.numbered(number).samples(60 + _PROBE_SECONDS, rate=RATE)
+        enrollment, probe = samples[: 60 * RATE], samples[60 * RATE :]
+        with tempfile.TemporaryDirectory(prefix="bioauth-") as folder:
+            store = Path(folder, "store")
+            authenticator = Authenticator(store)
+            authenticator.enroll(USER, Recording(enrollment, rate=RATE))
+            if authenticator.verify(USER, Recording(probe, rate=RATE)):
+                yield store, probe
+                return
+    raise BioAuthError("The shipped model accepts no synthetic wearer. Reinstall bioauth.")

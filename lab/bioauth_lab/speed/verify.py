@@ -5,8 +5,16 @@ import warnings
 
 from bioauth import Authenticator, Recording
 from bioauth.internal.errors import MissingExtra
-from bioauth_lab.speed.measuring import Figure, Measured, beside, best_seconds, in_seconds
-from bioauth_lab.speed.wearer import RATE, USER, enrolled_wearer
+from bioauth_lab.speed.measuring import (
+    RATE,
+    USER,
+    Figure,
+    Measured,
+    beside,
+    best_seconds,
+    enrolled_wearer,
+    in_seconds,
+)
 
 try:
     import neurokit2
