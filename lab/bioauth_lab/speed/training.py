@@ -18,6 +18,7 @@ from bioauth_models.beats import kept_beats
 from bioauth_models.checkpoint import Checkpoint
 from bioauth_models.gradients import clipped_sum
 from bioauth_models.network import PulseNetwork
+from bioauth_models.tracing import Losses
 from bioauth_protocol.crypto.randomness import standard_normal
 
 BATCH = 64
@@ -26,7 +27,6 @@ _RATE = 64.0
 _LEARNING_RATE = 1e-9
 
 Step = Callable[[], None]
-Losses = Callable[[Tensor], Tensor]
 
 
 def measure(seconds: float) -> Measured:
