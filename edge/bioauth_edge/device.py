@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from bioauth.internal.arrays import Floats, Tensors
+from bioauth.internal.arrays import Floats, Ints, Tensors
 from bioauth.internal.errors import InputError
 from bioauth_edge.device_state import Asked, Journal, Memory, Outbox
 from bioauth_edge.erasure_request import Ascent, Wish, paid_ascent, signed_request
@@ -16,16 +16,16 @@ from bioauth_edge.policy import Policy
 from bioauth_models.tasks.base import LocalData, Task
 from bioauth_protocol.attachments import Fetch, decode_state, encode_state, fetch_checked
 from bioauth_protocol.chain import Head, advance, unseen
-from bioauth_protocol.crypto import ckks
 from bioauth_protocol.crypto.randomness import poisson_sample
 from bioauth_protocol.erasure_request import row_of
 from bioauth_protocol.errors import Refused
 from bioauth_protocol.messages import Acknowledgement, Invite, JoinRequest, Receipt, join_mac
-from bioauth_protocol.records import Erasure, Genesis, Plan, Record, Result
+from bioauth_protocol.records import Erasure, Genesis, Plan, Record, Result, Upgrade
 from bioauth_protocol.reports import noised_report, split_update
 from bioauth_protocol.signing import Signer, check_signature, sign
+from bioauth_protocol.updates import make_update
 from bioauth_protocol.verification import check_result
-from bioauth_protocol.wire import attach, decode, detach, digest, encode, is_text
+from bioauth_protocol.wire import decode, detach, digest, encode, is_text
 
 
 class Device:
@@ -78,7 +78,10 @@ class Device:
                 memory = Memory(ledger=memory.ledger, head=Head(federation=invite.federation))
             name = digest(key.public_key)
             leaving = memory.leaving and memory.id == name
-            self._journal.save(replace(memory, label=invite.label, id=name, leaving=leaving))
+            memory = replace(memory, label=invite.label, id=name, leaving=leaving)
+            if invite.helpers is not None:
+                memory = replace(memory, helpers=invite.helpers)
+            self._journal.save(memory)
         return join_request(invite, key)
 
     def follow(self, lines: Iterable[bytes], fetch: Fetch) -> None:
@@ -91,6 +94,8 @@ class Device:
             try:
                 for record in unseen(head, lines):
                     earlier, head = head, advance(head, record)
+                    if isinstance(record, Upgrade) and memory.helpers is None:
+                        memory = replace(memory, helpers=tuple(each.id for each in head.helpers))
                     if isinstance(record, Erasure):
                         memory = self._collect(memory, record)
                     elif missing:
@@ -180,23 +185,15 @@ class Device:
             plan = head.open_plan()
             head.edge_key(edge)
             names = self._affordable(memory, recordings)
-            encryption_key = fetch_checked(fetch, plan.encryption_key)
+            round_key = fetch_checked(fetch, plan.encryption_key)
 
             beats = _batch([recordings[name] for name in names], plan.terms.sampling_rate)
             weight = plan.weight_of(digest(key.public_key))
             data = LocalData(
                 beats, np.full(len(beats), row_of(memory.label, head.removed)), anchor, weight
             )
-            encrypted, report = self._encrypt(self._state(head), plan, data, encryption_key)
-            receipt = Receipt(
-                plan=plan.id,
-                edge=edge,
-                device=digest(key.public_key),
-                commitment=encrypted.commitment,
-                ciphertext=digest(encrypted.ciphertext),
-                report=report,
-            )
-            update = attach(sign(receipt, key), encrypted.ciphertext)
+            values, report = self._privatise(self._state(head), plan, data)
+            update = make_update(plan, values, round_key, signer=key, edge=edge, report=report)
             outbox = Outbox(plan.id, self._journal.files.put(update))
             ledger = memory.ledger.charged(plan.terms, names)
             self._journal.save(replace(memory, ledger=ledger, outbox=outbox))
@@ -247,19 +244,17 @@ class Device:
         if self._clock() > plan.deadline:
             raise Refused("round_closed", f"Round {plan.round}'s deadline has passed.")
         self._policy.check_strategy(plan.recipe)
+        self._policy.check_protection(plan, memory.helpers)
         if memory.id:
             plan.weight_of(memory.id)
         return self._policy.affordable(plan.terms, memory.ledger, names)
 
-    def _encrypt(
-        self, state: Tensors, plan: Plan, data: LocalData, key: bytes
-    ) -> tuple[ckks.EncryptedUpdate, bytes]:
+    def _privatise(self, state: Tensors, plan: Plan, data: LocalData) -> tuple[Ints, bytes]:
+        """The noised integers to encrypt, and the noised report."""
         values = self._task.contribute(state, plan.recipe, data)
         update, report = split_update(values, plan.recipe, plan.terms.max_norm)
-        encrypted = ckks.commit_and_encrypt(
-            plan.quantiser.privatise(update, plan.terms.max_norm), key
-        )
-        return encrypted, noised_report(plan.terms, report)
+        integers = plan.quantiser.privatise(update, plan.terms.max_norm)
+        return integers, noised_report(plan.terms, report)
 
 
 def join_request(invite: Invite, key: Signer) -> bytes:
@@ -278,7 +273,7 @@ def _is_for(outbox: Outbox | None, head: Head) -> bool:
 
 
 def _batch(recordings: list[Floats], rate: float) -> Floats:
-    """An empty batch is sent like any other: holding it back would tell."""
+    """A Poisson sample of the beats. An empty one is sent too, or silence would reveal it."""
     if len({beats.shape[1:] for beats in recordings}) > 1:
         raise InputError("The recordings' beats differ in shape. Cut them all with one model.")
     beats = np.concatenate(recordings)

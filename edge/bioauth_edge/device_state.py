@@ -43,6 +43,8 @@ class Memory(Message):
     outbox: Outbox | None = None
     asked: tuple[Asked, ...] = ()
     leaving: bool = False
+    helpers: tuple[Digest, ...] | None = None
+    """Pinned by the invite, or else by the log's upgrade. None in an unprotected federation."""
 
 
 class Journal:

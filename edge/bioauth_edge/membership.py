@@ -26,6 +26,8 @@ class Limits:
     min_cohort: int
     max_cohort: int
     reveals: str
+    min_helpers: int = 0
+    helpers: tuple[Digest, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)

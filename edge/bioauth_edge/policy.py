@@ -8,7 +8,9 @@ from bioauth_edge.ledger import Charge, Ledger, spent, with_round
 from bioauth_models.accounting import MIN_EPSILON, check_budget
 from bioauth_protocol.errors import Refused
 from bioauth_protocol.model_step import REVEALS, Recipe
-from bioauth_protocol.records import MAX_MIN_COHORT, PRIVACY_UNITS, Terms
+from bioauth_protocol.records import MAX_HELPERS, MAX_MIN_COHORT, PRIVACY_UNITS, Plan, Terms
+
+_ROUNDING = 1e-9
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,10 +20,15 @@ class Policy:
     delta: float = 1e-5
     privacy_unit: str = "beat"
     min_cohort: int = 10
+    """Also the least effective cohort: the device never holds a larger share of a sum's weight."""
     max_cohort: int = MAX_MIN_COHORT
     """The largest k believed: each device's own noise shrinks as k grows."""
     reveals: str = "sites"
     """The most that a strategy may publish: 'totals', each of the 'sites', or 'devices'."""
+    min_helpers: int = 0
+    """How many independent helpers a plan must have."""
+    helpers: tuple[bytes, ...] = ()
+    """The ids of helpers that a plan must have, besides those that the invite pins."""
 
     def __post_init__(self) -> None:
         check_budget(self.epsilon, self.delta)
@@ -30,9 +37,11 @@ class Policy:
         if self.privacy_unit not in PRIVACY_UNITS:
             raise InputError(f"The privacy unit must be one of: {', '.join(PRIVACY_UNITS)}.")
         if not 1 <= self.min_cohort <= self.max_cohort:
-            raise InputError("The least cohort must be from 1 to the largest.")
+            raise InputError("The minimum cohort size must be from 1 to the largest.")
         if self.reveals not in REVEALS:
             raise InputError(f"What may be revealed must be one of: {', '.join(REVEALS)}.")
+        if not (type(self.min_helpers) is int and 0 <= self.min_helpers <= MAX_HELPERS):
+            raise InputError(f"The least number of helpers must be from 0 to {MAX_HELPERS}.")
 
     @property
     def reserve(self) -> float:
@@ -45,6 +54,37 @@ class Policy:
                 "reveals_too_much",
                 f"The strategy {recipe.strategy!r} publishes figures for single {recipe.reveals}. "
                 f"To take part, set the policy's reveals to {recipe.reveals!r}.",
+            )
+
+    def check_protection(self, plan: Plan, pinned: tuple[bytes, ...] | None) -> None:
+        """Refuse a plan under which a server could single this device's update out.
+
+        Args:
+            plan: The open round's plan.
+            pinned: The helpers that the device has pinned. None if its federation is unprotected.
+        """
+        if pinned is not None and plan.mask_key is None:
+            raise Refused("unprotected_plan", "The plan has no masks, which the invite promised.")
+        present = {helper.id for helper in plan.helpers}
+        if missing := sorted({*self.helpers, *(pinned or ())} - present):
+            raise Refused(
+                "helper_missing",
+                f"The plan leaves out helper {missing[0].hex()}. If you accept that, join again "
+                "with a new invite, and a policy that doesn't name it.",
+            )
+        if len(present) < self.min_helpers:
+            raise Refused(
+                "helper_missing",
+                f"The plan has {len(present)} independent helpers; the policy needs "
+                f"{self.min_helpers}.",
+            )
+        # A k that is itself too small gets its own message from `affordable`.
+        needed = min(self.min_cohort, plan.terms.min_cohort)
+        if plan.mask_key and plan.effective_cohort < needed - _ROUNDING:
+            raise Refused(
+                "uneven_weights",
+                f"The plan's weights allow an effective cohort of {plan.effective_cohort:.3g}; "
+                f"the policy needs {self.min_cohort}.",
             )
 
     def affordable(self, terms: Terms, ledger: Ledger, recordings: Iterable[str]) -> list[str]:

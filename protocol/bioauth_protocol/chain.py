@@ -5,9 +5,12 @@ from dataclasses import dataclass, replace
 
 from bioauth_protocol.errors import Refused
 from bioauth_protocol.records import (
+    MAX_HELPERS,
     EdgeRegistration,
     Erasure,
     Genesis,
+    Helper,
+    HelperRegistration,
     Plan,
     Promotion,
     Record,
@@ -16,6 +19,7 @@ from bioauth_protocol.records import (
     Revocation,
     Rollback,
     Succession,
+    Upgrade,
     decode_record,
 )
 from bioauth_protocol.signing import PublicKey, Verifier, check_signature, verify_with_openssl
@@ -48,6 +52,9 @@ class Head(Message):
     """The index of the latest erasure, if any."""
     removed: tuple[int, ...] = ()
     """The labels of the people whose roster rows are gone."""
+    protected: bool = False
+    """Whether every plan from here on must have masks."""
+    helpers: tuple[Helper, ...] = ()
 
     def open_plan(self, plan_id: bytes | None = None) -> Plan:
         if self.plan is None:
@@ -96,7 +103,7 @@ def _begin(head: Head, record: Record, verifier: Verifier) -> Head:
         raise Refused("wrong_federation", "This log belongs to another federation.")
     check_signature(record, record.key, verifier)
     begun = replace(head, length=1, last=record.id, key=record.key, state=record.state)
-    return replace(begun, task=record.task, strategy=record.strategy)
+    return replace(begun, task=record.task, strategy=record.strategy, protected=record.protected)
 
 
 def _apply(head: Head, record: Record) -> Head:
@@ -107,9 +114,17 @@ def _apply(head: Head, record: Record) -> Head:
             if len(head.edges) >= MAX_EDGES:
                 raise Refused("too_large", f"A federation may have {MAX_EDGES} edge servers.")
             return replace(head, edges=(*head.edges, record.key))
+        case HelperRegistration():
+            if len(head.helpers) >= MAX_HELPERS:
+                raise Refused("too_large", f"A federation may have {MAX_HELPERS} helpers.")
+            record.helper.check()
+            return replace(head, helpers=(*head.helpers, record.helper))
         case Revocation():
+            helpers = tuple(each for each in head.helpers if each.id != record.member)
             edges = tuple(key for key in head.edges if digest(key) != record.member)
-            return replace(head, edges=edges)
+            return replace(head, edges=edges, helpers=helpers)
+        case Upgrade():
+            return replace(head, protected=True)
         case Plan():
             return _open_round(head, record)
         case Result():
@@ -159,6 +174,10 @@ def _open_round(head: Head, plan: Plan) -> Head:
         head.strategy,
     ):
         raise Refused("forged_model", "The plan names a model that the log didn't reach.")
+    if head.protected and plan.mask_key is None:
+        raise Refused("unprotected_plan", "The plan has no masks, which this federation requires.")
+    if plan.helpers != (head.helpers if plan.mask_key else ()):
+        raise Refused("unprotected_plan", "The plan's helpers aren't those that the log registers.")
     return replace(head, round=plan.round, plan=plan)
 
 

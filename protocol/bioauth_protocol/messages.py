@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Annotated
 
 from bioauth_protocol.crypto.ciphertext import ciphertext_bytes
+from bioauth_protocol.crypto.masks import MaskKey
 from bioauth_protocol.crypto.quantise import MAX_VALUES
 from bioauth_protocol.records import Commitment
 from bioauth_protocol.signing import PublicKey, Signed
@@ -28,6 +29,8 @@ class Invite(Message):
     secret: Annotated[bytes, 32]
     label: int = 0
     """The wearer's row in a roster, or their declared group in a fleet."""
+    helpers: tuple[Digest, ...] | None = None
+    """The independent helpers that every plan must keep. None before a federation's upgrade."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,6 +60,8 @@ class Receipt(Signed):
     ciphertext: Digest
     report: bytes = b""
     """If the recipe asks for one. See `reports`."""
+    mask_key: MaskKey | None = None
+    """The device's, for this update alone, if the plan is protected."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,3 +82,27 @@ class Cohort(Signed):
     number: int
     receipts: tuple[Receipt, ...]
     ciphertext: Digest
+
+
+@dataclass(frozen=True, kw_only=True)
+class HelperPoll(Signed):
+    """Helper to central server. The answer is a cohort that awaits its mask, or empty."""
+
+    TYPE = "helper-poll"
+    federation: Digest
+    helper: Digest
+    plan: Digest | None = None
+    """The open round's, as far as the helper has followed the log."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class SummedMask(Signed):
+    """Helper to central server, with the sum of one cohort's masks attached."""
+
+    TYPE = "summed-mask"
+    plan: Digest
+    helper: Digest
+    cohort: Digest
+    mask: Digest
+    refusal: str = ""
+    """The code of the helper's objection to the cohort. Nothing is attached then."""

@@ -5,7 +5,7 @@ IEEE 754 arithmetic alone: a matrix product could round differently on another p
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -49,10 +49,20 @@ class Recipe:
     """How many of the first values are a gradient, which a result may weigh by site."""
     report: Segment | None = None
     """What each device adds to its receipt, unencrypted but noised. It moves no tensor."""
+    weight_floor: float = 0.0
+    """A device raises any weight that the server picked for it to at least this."""
 
     @property
     def length(self) -> int:
         return sum(segment.length for segment in self.segments)
+
+    def with_learning_rate_scaled(self, factor: float) -> "Recipe":
+        segments, offset = [], 0
+        for segment in self.segments:
+            trained = offset < self.trained
+            segments.append(replace(segment, gain=segment.gain * factor) if trained else segment)
+            offset += segment.length
+        return replace(self, segments=tuple(segments))
 
 
 def weighted_total(recipe: Recipe, totals: Sequence[Floats], weights: Sequence[float]) -> Floats:

@@ -6,19 +6,23 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated
 
+from bioauth_protocol.crypto import masks
 from bioauth_protocol.crypto.commitment import COMMITMENT_BYTES
+from bioauth_protocol.crypto.masks import MaskKey
 from bioauth_protocol.crypto.quantise import MAX_COHORT, MAX_VALUES, Quantiser
 from bioauth_protocol.erasure_request import LEVELS, ForgetRequest
 from bioauth_protocol.errors import Refused
 from bioauth_protocol.model_step import REVEALS, Recipe
-from bioauth_protocol.signing import PublicKey, Signed, load_public_key
+from bioauth_protocol.signing import PublicKey, Signed, check_signature, load_public_key
 from bioauth_protocol.wire import Digest, decode_one_of, digest, encode
 
 PRIVACY_UNITS = ("beat", "person")
 MAX_MIN_COHORT = MAX_COHORT // 2
 """The largest k at which any number of updates, from k up, splits into valid cohorts."""
 ERASURE_METHODS = ("fedur", "row-removed", "retraining", "none")
-MAX_SEATS = 8192
+MAX_SELECTED = 8192
+MAX_QUARANTINED = 1024
+MAX_HELPERS = 8
 MAX_REPORT_VALUES = 512
 """These keep a plan, and a cohort's receipts, within the size of a message."""
 
@@ -51,6 +55,8 @@ class Genesis(Record):
     task: str
     state: Digest
     strategy: str = "fedavg"
+    protected: bool = False
+    """Whether every plan must have masks. An older federation gets there by an `Upgrade`."""
 
     @property
     def attachments(self) -> tuple[bytes, ...]:
@@ -78,8 +84,49 @@ class EdgeRegistration(Admission):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Helper(Signed):
+    """An independent helper's public keys.
+
+    It signs them itself, so that nobody can pair its id with a mask key of their own.
+    """
+
+    TYPE = "helper-keys"
+    key: PublicKey
+    mask_key: MaskKey
+
+    @property
+    def id(self) -> bytes:
+        return digest(self.key)
+
+    def check(self) -> None:
+        check_signature(self, self.key)
+        masks.check_key(self.mask_key)
+
+
+@dataclass(frozen=True, kw_only=True)
+class HelperRegistration(Admission):
+    """From the next plan on, no sum opens without this helper."""
+
+    TYPE = "helper"
+    mask_key: MaskKey
+    proof: Annotated[bytes, 64]
+    """The helper's signature on its keys."""
+
+    @property
+    def helper(self) -> Helper:
+        return Helper(key=self.key, mask_key=self.mask_key, signature=self.proof)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Upgrade(Record):
+    """Every later plan must be protected. Nothing undoes it."""
+
+    TYPE = "signed-upgrade"
+
+
+@dataclass(frozen=True, kw_only=True)
 class Revocation(Record):
-    """A device or an edge server leaves the registry for good."""
+    """A device, an edge server or a helper leaves the registry for good."""
 
     TYPE = "revocation"
     member: Digest
@@ -101,7 +148,9 @@ class Terms:
         whole_person = self.sampling_rate == 1 and self.max_norm <= 1
         rules = {
             "noise from 0.001 to 1,000,000": 1e-3 <= self.noise <= 1e6,
-            f"a least cohort from 1 to {MAX_MIN_COHORT}": 1 <= self.min_cohort <= MAX_MIN_COHORT,
+            f"a minimum cohort size from 1 to {MAX_MIN_COHORT}": 1
+            <= self.min_cohort
+            <= MAX_MIN_COHORT,
             "a sampling rate from 0.0001 to 1": 1e-4 <= self.sampling_rate <= 1,
             "the privacy unit 'beat' or 'person'": self.privacy_unit in PRIVACY_UNITS,
             "a norm bound above 0": 0 < self.max_norm < math.inf,
@@ -120,7 +169,7 @@ class Terms:
 
 
 @dataclass(frozen=True)
-class Seat:
+class SelectedClient:
     device: Digest
     weight: float = 1.0
     """The device applies it after clipping."""
@@ -140,15 +189,29 @@ class Plan(Record):
     deadline: int
     """Seconds since 1970."""
     encryption_key: Digest
-    seats: tuple[Seat, ...] = ()
+    seats: tuple[SelectedClient, ...] = ()
     """The devices that may take part. With none, all may."""
+    mask_key: MaskKey | None = None
+    """The central server's, for this round alone. A plan that has one is protected."""
+    helpers: tuple[Helper, ...] = ()
+    """The independent helpers. A device masks its update for each of them too."""
+    reshuffle: bool = False
+    """Whether edge servers deal updates into small random cohorts, to find a spoiler."""
+    quarantined: tuple[Digest, ...] = ()
 
     def __post_init__(self) -> None:
         if not 1 <= self.recipe.length <= MAX_VALUES:
             raise Refused("bad_plan", f"An update must hold from 1 to {MAX_VALUES} values.")
         self.quantiser.check()
-        if len(self.seats) > MAX_SEATS or not all(0 <= seat.weight <= 1 for seat in self.seats):
-            raise Refused("bad_plan", f"A plan may seat {MAX_SEATS} devices, weighted from 0 to 1.")
+        weights = [self.recipe.weight_floor, *(client.weight for client in self.seats)]
+        if len(self.seats) > MAX_SELECTED or not all(0 <= weight <= 1 for weight in weights):
+            raise Refused(
+                "bad_plan", f"A plan may name {MAX_SELECTED} devices, weighted from 0 to 1."
+            )
+        if len(self.quarantined) > MAX_QUARANTINED:
+            raise Refused("bad_plan", f"A plan may quarantine {MAX_QUARANTINED} devices.")
+        if self.mask_key:
+            masks.check_key(self.mask_key)
         report, reveals = self.recipe.report, self.recipe.reveals
         if reveals not in REVEALS or (report and reveals != "devices"):
             raise Refused("bad_plan", "The recipe doesn't say what it reveals.")
@@ -157,13 +220,24 @@ class Plan(Record):
 
     @cached_property
     def weights(self) -> dict[bytes, float]:
-        return {seat.device: seat.weight for seat in self.seats}
+        return {client.device: client.weight for client in self.seats}
 
     def weight_of(self, device: bytes) -> float:
-        """Refuses a device that has no seat."""
+        """Refuses a device that may not take part."""
+        if device in self.quarantined:
+            raise Refused(
+                "quarantined",
+                "This device is in quarantine, because the cohorts that it was in kept failing. "
+                "That ends by itself, or the operator can end it with 'bioauth quarantine'.",
+            )
         if self.seats and device not in self.weights:
-            raise Refused("not_selected", f"Round {self.round} has no seat for this device. Wait.")
-        return self.weights.get(device, 1.0)
+            raise Refused("not_selected", f"Round {self.round} didn't select this device. Wait.")
+        return max(self.weights.get(device, 1.0), self.recipe.weight_floor)
+
+    @property
+    def effective_cohort(self) -> float:
+        """A cohort's total weight over one device's, at worst: one at 1, the rest at the floor."""
+        return 1 + (self.terms.min_cohort - 1) * self.recipe.weight_floor
 
     @property
     def quantiser(self) -> Quantiser:
@@ -217,7 +291,7 @@ class Result(Record):
     opening: Opening | None = None
     dropped: tuple[Dropped, ...] = ()
     notes: Digest | None = None
-    """The attachment that holds the strategy's memory. It is signed, not verified."""
+    """The attachment that holds the strategy's state. It is signed, not verified."""
 
     @property
     def attachments(self) -> tuple[bytes, ...]:
@@ -230,7 +304,7 @@ class Result(Record):
 
 @dataclass(frozen=True, kw_only=True)
 class Quality:
-    """The operator's word on a model, from recordings that nobody else sees."""
+    """The operator's measurement of a model, from recordings that nobody else sees."""
 
     eer: float
     true_accepts: float
@@ -294,7 +368,7 @@ class Restoration(Record):
 
 @dataclass(frozen=True)
 class RecoveryCheck:
-    """The central server's word on whether a model recovered from an ascent."""
+    """The central server's measurement of whether a model recovered from an ascent."""
 
     strength: float
     """The share of the ascent that was applied."""
@@ -334,8 +408,8 @@ class Erasure(Record):
 RECORDS: dict[str, type[Record]] = {
     kind.TYPE: kind
     for kinds in (
-        (Genesis, Join, EdgeRegistration, Revocation, Plan, Result),
-        (Promotion, Rollback, Succession, Restoration, Erasure),
+        (Genesis, Join, EdgeRegistration, HelperRegistration, Revocation, Plan, Result),
+        (Promotion, Rollback, Succession, Restoration, Erasure, Upgrade),
     )
     for kind in kinds
 }

@@ -31,7 +31,7 @@ def changed_member(record: Record, lookup: Lookup) -> RegisteredDevice | None:
     if isinstance(record, Revocation):
         member = lookup(record.member)
         if member is None or member.revoked is not None:
-            raise Refused("unknown_key", "No active device or edge server has that id.")
+            raise Refused("unknown_key", "No active device, edge server or helper has that id.")
         return replace(member, revoked=record.index)
     return None
 

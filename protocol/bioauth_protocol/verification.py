@@ -1,13 +1,15 @@
-"""The checks on a round that the central server, devices and auditors share."""
+"""The checks on a round that the servers, devices and auditors share."""
 
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
 import numpy as np
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
 from bioauth.internal.arrays import Floats, Ints, Tensors
 from bioauth.internal.errors import InputError
 from bioauth_protocol.attachments import Fetch, decode_sum, encode_state, fetch_checked
+from bioauth_protocol.crypto import masks
 from bioauth_protocol.crypto.commitment import add_commitments, check_commitment, commit
 from bioauth_protocol.crypto.quantise import MAX_COHORT
 from bioauth_protocol.errors import Refused
@@ -31,6 +33,10 @@ def check_receipt(
     plan.weight_of(receipt.device)
     check_report(plan, receipt.report)
     check_commitment(receipt.commitment)
+    if (receipt.mask_key is None) != (plan.mask_key is None):
+        raise Refused("bad_mask", "An update is masked if its plan is protected, and only then.")
+    if receipt.mask_key:
+        masks.check_key(receipt.mask_key)
 
 
 def check_receipts(
@@ -48,6 +54,16 @@ def check_receipts(
     for receipt in cohort.receipts:
         check_receipt(receipt, plan, cohort.edge, lookup, verifier)
     return devices
+
+
+def cohort_mask(plan: Plan, cohort: Cohort, helper_key: X25519PrivateKey) -> masks.Mask:
+    """The sum of the masks that one helper shares with the devices of a checked cohort."""
+    seeds = (
+        masks.agree_seed(helper_key, receipt.mask_key, plan.id, receipt.device)
+        for receipt in cohort.receipts
+        if receipt.mask_key
+    )
+    return masks.summed_mask(seeds, plan.recipe.length)
 
 
 def counted_twice() -> Refused:

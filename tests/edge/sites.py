@@ -5,19 +5,18 @@ import threading
 import time
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
-from functools import cache
 
 import httpx
 import numpy as np
 import uvicorn
 
 from bioauth_edge.device import join_request
-from bioauth_protocol.crypto import ckks
 from bioauth_protocol.http.client import Client
 from bioauth_protocol.http.invite_token import InviteToken
-from bioauth_protocol.messages import Invite, Receipt
-from bioauth_protocol.signing import ServerKey, sign
-from bioauth_protocol.wire import attach, decode, digest
+from bioauth_protocol.messages import Invite
+from bioauth_protocol.signing import ServerKey
+from bioauth_protocol.updates import make_update
+from bioauth_protocol.wire import decode
 from bioauth_server.central.config import Config, Privacy, Rounds
 from bioauth_server.central.founding import found
 from bioauth_server.central.scheduler import Scheduler
@@ -49,7 +48,7 @@ def serving(app):
 class Site(ExitStack):
     def __init__(self, folder, **edge_settings):
         super().__init__()
-        self.folder, self.skew = folder, 0.0
+        self.folder, self.skew, self._updates = folder, 0.0, {}
         folder.mkdir()
         config = Config(rounds=Rounds(automatic=False), privacy=Privacy(min_cohort=2, rounds=2))
         self.central = self.enter_context(found(folder / "central", config, "shipped", 1))
@@ -106,26 +105,16 @@ class Site(ExitStack):
         assert self.edge.head.plan is None
 
     def update(self, key):
-        """An update of zeros."""
-        encrypted = _zeros(
-            self.plan.recipe.length, self.central.attachment(self.plan.encryption_key)
-        )
-        receipt = Receipt(
-            plan=self.plan.id,
-            edge=self.edge.id,
-            device=digest(key.public_key),
-            commitment=encrypted.commitment,
-            ciphertext=digest(encrypted.ciphertext),
-        )
-        return attach(sign(receipt, key), encrypted.ciphertext)
+        """An update of zeros, made once for each key and round."""
+        plan, slot = self.plan, (self.plan.id, key.public_key)
+        if slot not in self._updates:
+            zeros = np.zeros(plan.recipe.length, np.int64)
+            round_key = self.central.attachment(plan.encryption_key)
+            self._updates[slot] = make_update(plan, zeros, round_key, signer=key, edge=self.edge.id)
+        return self._updates[slot]
 
     def upload(self, key):
         return self.client.send("POST", "/v1/updates", self.update(key))
 
     def status(self):
         return self.upstream.json("GET", "/v1/status")
-
-
-@cache
-def _zeros(length, encryption_key):
-    return ckks.commit_and_encrypt(np.zeros(length, np.int64), encryption_key)

@@ -6,13 +6,15 @@ import numpy as np
 
 from bioauth_edge.device import Device
 from bioauth_edge.policy import Policy
-from bioauth_protocol.crypto import ciphertext, ckks
+from bioauth_protocol.crypto import ciphertext
 from bioauth_protocol.messages import Cohort, Receipt
 from bioauth_protocol.records import Terms, decode_record
 from bioauth_protocol.signing import ServerKey, sign
+from bioauth_protocol.updates import make_update
 from bioauth_protocol.wire import attach, detach, digest, encode
 from bioauth_server.central.server import CentralServer
 from bioauth_server.edge.server import EdgeServer
+from bioauth_server.helper.server import HelperServer, create_keys
 from tests.federation.linear import LinearTask
 
 TERMS = Terms(noise=5.0, min_cohort=3, sampling_rate=1.0, privacy_unit="beat", max_norm=50.0)
@@ -51,15 +53,27 @@ class Wearer:
 
 class Fleet:
     def __init__(
-        self, folder, *, devices=4, edges=1, length=16, policy=POLICY, new_url=None, task=None
+        self,
+        folder,
+        *,
+        devices=4,
+        edges=1,
+        length=16,
+        policy=POLICY,
+        new_url=None,
+        task=None,
+        helpers=0,
     ):
         self.folder, self.task, self.clock = folder, task or LinearTask(length), Clock()
-        names = ["central", *range(edges)]
+        names = ["central", *range(edges), *(f"helper{number}" for number in range(helpers))]
         self.urls = {name: new_url() if new_url else None for name in names}
         self.central = self.open_central(self.task.start({}, classes=devices if task else 1))
         self.edges = [self.open_edge(number) for number in range(edges)]
         for edge in self.edges:
             self.central.register_edge(edge.public_key)
+        for number in range(helpers):
+            self.central.register_helper(create_keys(folder / f"helper{number}"))
+        self.helpers = [self.open_helper(number) for number in range(helpers)]
         self.wearers = []
         for number in range(devices):
             self.add_wearer(policy, label=number if task else 0)
@@ -77,13 +91,18 @@ class Fleet:
         folder, federation = self.folder / f"edge{number}", self.central.federation
         return EdgeServer(folder, federation, database_url=self.urls[number], clock=self.clock)
 
+    def open_helper(self, number):
+        name, federation = f"helper{number}", self.central.federation
+        return HelperServer(self.folder / name, federation, database_url=self.urls.get(name))
+
     def restart(self):
         self.close()
         self.central = self.open_central()
         self.edges = [self.open_edge(number) for number in range(len(self.edges))]
+        self.helpers = [self.open_helper(number) for number in range(len(self.helpers))]
 
     def close(self):
-        for server in (self.central, *self.edges):
+        for server in (self.central, *self.edges, *self.helpers):
             server.close()
 
     def add_wearer(self, policy=POLICY, label=0):
@@ -93,12 +112,20 @@ class Fleet:
         return wearer
 
     def sync(self):
-        for edge in self.edges:
-            edge.follow(self.central.records(edge.head.length - 1))
+        for server in (*self.edges, *self.helpers):
+            server.follow(self.central.records(server.head.length - 1))
+
+    def unmask(self):
+        """Have each helper answer for every cohort that the central server holds."""
+        for helper in self.helpers:
+            while cohort := self.central.poll(helper.poll())[1]:
+                self.central.submit_mask(helper.answer(cohort))
 
     def open(self, **changes):
         number = self.central.head.round + 1
-        self.plan = decode_record(self.central.open_round(number, replace(TERMS, **changes)))
+        terms = replace(TERMS, **changes)
+        line = self.central.open_round(number, terms, effective_cohort=POLICY.min_cohort)
+        self.plan = decode_record(line)
         self.sync()
         return self.plan
 
@@ -110,6 +137,7 @@ class Fleet:
         return self.result()
 
     def result(self):
+        self.unmask()
         result = decode_record(self.central.close_round(self.plan.round))
         self.sync()
         return result
@@ -124,17 +152,11 @@ class Fleet:
     def crafted(self, signer, values=None, *, edge=0, payload=None, **changes):
         """An update as a faulty device would make it, with no noise."""
         values = np.ones(self.task.length, dtype=int) if values is None else values
-        encrypted = ckks.commit_and_encrypt(
-            values, self.central.attachment(self.plan.encryption_key)
-        )
-        payload = encrypted.ciphertext if payload is None else payload
-        receipt = Receipt(
-            plan=self.plan.id,
-            edge=self.edges[edge].id,
-            device=digest(signer.public_key),
-            commitment=encrypted.commitment,
-            ciphertext=digest(payload),
-        )
+        round_key = self.central.attachment(self.plan.encryption_key)
+        update = make_update(self.plan, values, round_key, signer=signer, edge=self.edges[edge].id)
+        receipt, encrypted = detach(Receipt, update)
+        payload = encrypted if payload is None else payload
+        receipt = replace(receipt, ciphertext=digest(payload))
         return attach(sign(replace(receipt, **changes), signer), payload)
 
     def cohort(self, receipted, summed=None, *, edge=0, number=0, key=None):

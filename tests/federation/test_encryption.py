@@ -48,7 +48,7 @@ def test_the_largest_cohort_sums_exactly_at_the_extremes(pattern):
 
 
 def test_adding_coefficients_is_tenseals_own_addition():
-    context = tenseal.context_from(PUBLIC, n_threads=1)
+    context = ckks._public_context(PUBLIC)
     first, second = (tenseal.ckks_vector(context, [value] * 2048) for value in (3.0, -8.0))
     ours = ciphertext.add(ckks._coefficients(first), ckks._coefficients(second))
     theirs = (first + second).ciphertext()[0]
@@ -57,7 +57,7 @@ def test_adding_coefficients_is_tenseals_own_addition():
 
 def test_coefficients_are_read_when_the_saved_form_is_compressed():
     chunk = np.arange(2 * 4096, dtype=np.uint64).reshape(2, 4096)
-    vector = ckks._vector(tenseal.context_from(PUBLIC, n_threads=1), chunk)
+    vector = ckks._vector(ckks._public_context(PUBLIC), chunk)
     assert len(vector.serialize()) < chunk.nbytes
     np.testing.assert_array_equal(ckks._coefficients(vector), chunk)
 

@@ -1,4 +1,4 @@
-"""Seats, reports and weighted sites in a encrypted round, and the guards on each."""
+"""Client selection, reports and weighted sites in an encrypted round, and the guards on each."""
 
 from contextlib import closing
 from dataclasses import replace
@@ -12,7 +12,7 @@ from bioauth_protocol.attachments import encode_state, encode_sum
 from bioauth_protocol.audit import audit_folder
 from bioauth_protocol.errors import StateError
 from bioauth_protocol.model_step import Recipe, Segment
-from bioauth_protocol.records import Seat, decode_record
+from bioauth_protocol.records import SelectedClient, decode_record
 from bioauth_protocol.reports import noised_report, split_update
 from bioauth_protocol.wire import digest
 from tests.federation import fleet as fleets
@@ -106,7 +106,7 @@ def test_a_plan_cannot_hide_a_report_or_raise_a_weight(bossed):
     with refused("bad_plan"):
         replace(plan, recipe=replace(plan.recipe, reveals="sites"))
     with refused("bad_plan"):
-        replace(plan, seats=(Seat(bytes(32), 1.01),))
+        replace(plan, seats=(SelectedClient(bytes(32), 1.01),))
 
 
 def test_a_result_cannot_misstate_a_site(bossed):

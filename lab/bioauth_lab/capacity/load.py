@@ -10,17 +10,31 @@ import numpy as np
 from bioauth.internal.progress import note, track
 from bioauth_edge.device import join_request
 from bioauth_lab.capacity.servers import BenchmarkFailed, Server, command, federation, wait_until
-from bioauth_protocol.crypto import ckks
+from bioauth_protocol.crypto import ciphertext, ckks, masks
+from bioauth_protocol.crypto.ciphertext import Coefficients
+from bioauth_protocol.crypto.commitment import commit
 from bioauth_protocol.http.invite_token import InviteToken
 from bioauth_protocol.messages import Invite, Receipt
 from bioauth_protocol.records import Plan, decode_record
 from bioauth_protocol.signing import ServerKey, sign
+from bioauth_protocol.updates import fresh_seeds
 from bioauth_protocol.wire import attach, decode, digest
 
 _CIPHERTEXTS = 64
-"""Devices share these, since encryption costs far more than adding. The server can't tell."""
+"""Devices share these, since encryption costs far more than adding. Each adds its own mask."""
 
-Upload = tuple[Receipt, bytes]
+
+@dataclass(frozen=True)
+class Upload:
+    """It is masked again when it is sent, since thousands of ciphertexts wouldn't fit in memory."""
+
+    receipt: Receipt
+    unmasked: Coefficients
+    seeds: list[bytes]
+    length: int
+
+    def to_bytes(self) -> bytes:
+        return attach(self.receipt, _masked(self.unmasked, self.seeds, self.length))
 
 
 @dataclass(frozen=True)
@@ -59,7 +73,7 @@ def measure(folder: Path, updates: int, senders: int, seconds: float) -> Capacit
         return Capacity(
             updates=updates,
             senders=senders,
-            update_bytes=len(attach(*uploads[0])),
+            update_bytes=len(uploads[0].to_bytes()),
             seconds=taken,
             updates_per_second=updates / taken,
             edge_cpu_ms_per_update=1000 * cpu / updates,
@@ -86,29 +100,37 @@ def _prepare(central: Server, edge: Server, updates: int) -> list[Upload]:
     (plan,) = (r for r in map(decode_record, edge.client.log(updates)) if isinstance(r, Plan))
 
     encryption_key = edge.client.attachment(plan.encryption_key)
-    encrypted = []
+    zeros, encrypted = np.zeros(plan.recipe.length, np.int64), []
     for _ in track(range(min(_CIPHERTEXTS, updates)), "Encrypting"):
-        each = ckks.commit_and_encrypt(np.zeros(plan.recipe.length, np.int64), encryption_key)
-        encrypted.append((each, digest(each.ciphertext)))
+        coefficients, blinding = ckks.encrypt_to_coefficients(zeros, encryption_key)
+        encrypted.append((coefficients, commit(zeros, blinding)))
     uploads = []
-    for number, key in enumerate(keys):
-        each, name = encrypted[number % len(encrypted)]
+    for number, key in enumerate(track(keys, "Masking")):
+        coefficients, commitment = encrypted[number % len(encrypted)]
+        mask_key, seeds = fresh_seeds(plan, digest(key.public_key))
         receipt = Receipt(
             plan=plan.id,
             edge=tokens[0].edge,
             device=digest(key.public_key),
-            commitment=each.commitment,
-            ciphertext=name,
+            commitment=commitment,
+            ciphertext=digest(_masked(coefficients, seeds, len(zeros))),
+            mask_key=mask_key,
         )
-        uploads.append((sign(receipt, key), each.ciphertext))
+        uploads.append(Upload(sign(receipt, key), coefficients, seeds, len(zeros)))
     return uploads
+
+
+def _masked(unmasked: Coefficients, seeds: list[bytes], length: int) -> bytes:
+    coefficients = unmasked.copy()
+    masks.add_mask(coefficients, masks.summed_mask(seeds, length))
+    return ciphertext.to_bytes(coefficients)
 
 
 def _send(edge: Server, uploads: list[Upload], senders: int, deadline: float) -> None:
     def send(upload: Upload) -> None:
         if time.monotonic() > deadline:
             raise BenchmarkFailed("The uploads ran out of time. Send fewer, or raise --seconds.")
-        edge.client.send("POST", "/v1/updates", attach(*upload), repeatable=False)
+        edge.client.send("POST", "/v1/updates", upload.to_bytes(), repeatable=False)
 
     with ThreadPoolExecutor(senders) as pool:
         for future in track([pool.submit(send, upload) for upload in uploads], "Uploading"):

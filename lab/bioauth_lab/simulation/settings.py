@@ -90,7 +90,7 @@ class SimulationSettings:
             TIERS[self.sensitivity] if self.sensitivity else exact,
             delta=self.delta,
             privacy_unit=self.privacy_unit,
-            min_cohort=terms.min_cohort,
+            min_cohort=min(terms.min_cohort, Policy.min_cohort),
             max_cohort=terms.min_cohort,
             reveals=get_strategy(self.strategy).reveals,
         )

@@ -99,6 +99,8 @@ class FleetTask:
         seen = Batch(directions, labels, losses(torch.tensor(directions).float()).numpy(), groups)
         sums |= _moments(directions, anchor) | strategy.measure(seen)
         weight = data.weight * (strategy.class_weights(state)[labels[0]] if len(labels) else 1.0)
+        # The server picks both factors. With the floor first, max() also replaces a NaN.
+        weight = max(recipe.weight_floor, weight)
         radius = strategy.radius(state)
         return layout.update(sums, np.concatenate(norms), recipe.clip, weight=weight, radius=radius)
 

@@ -1,1 +1,1 @@
-"""Quantising, CKKS encryption and commitments."""
+"""Quantising, CKKS encryption, masks and commitments."""

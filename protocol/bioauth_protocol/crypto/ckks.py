@@ -1,7 +1,9 @@
 """CKKS keys, encryption and decryption, by TenSEAL. Sums of up to 256 updates decrypt exactly."""
 
+import math
 import secrets
 import struct
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from typing import Any
@@ -12,17 +14,26 @@ import tenseal.sealapi  # registers the types that a context and a vector hand o
 
 from bioauth.internal.arrays import Ints
 from bioauth.internal.errors import InputError
-from bioauth_protocol.crypto import ciphertext
+from bioauth_protocol.crypto import ciphertext, masks
 from bioauth_protocol.crypto.ciphertext import BLINDING_LIMBS, DEGREE, Coefficients
 from bioauth_protocol.crypto.commitment import ORDER, commit
 from bioauth_protocol.crypto.quantise import LIMIT
 from bioauth_protocol.errors import Refused
 
+_MODULI = np.array([ciphertext.MODULUS, 2**49 - 204_799], np.uint64)
 _MODULUS_BITS = [60, 49]
 _SCALE = 2.0**19
 _SHIFT = 2**19  # a slot holds low + high × _SHIFT, and 256 lows stay within ±_SHIFT / 2
 _LIMB_BITS = 10
 _RAW_BYTES = 2 * DEGREE * 8
+_BARE_KEY_HEADER = b"bioauth round key 1\n"
+_KEY_SHAPE = (2, len(_MODULI), DEGREE)
+_PARAMETERS_ONLY = {
+    "save_public_key": False,
+    "save_secret_key": False,
+    "save_galois_keys": False,
+    "save_relin_keys": False,
+}
 
 
 @dataclass(frozen=True)
@@ -31,14 +42,24 @@ class EncryptedUpdate:
     ciphertext: bytes
 
 
-def generate_keys() -> tuple[bytes, bytes]:
-    """A fresh public key and its secret key."""
+def generate_keys(*, bare: bool = True) -> tuple[bytes, bytes]:
+    """A fresh public key and its secret key.
+
+    A bare public key is its coefficients alone: every version of TenSEAL can use it, and SEAL
+    parses nothing that a server wrote. The other form is TenSEAL's own, which the devices of a
+    federation that hasn't been upgraded may still need.
+    """
     context = _new_context()
-    unused = {"save_galois_keys": False, "save_relin_keys": False}
-    return (
-        context.serialize(save_public_key=True, save_secret_key=False, **unused),
-        context.serialize(save_public_key=False, save_secret_key=True, **unused),
-    )
+    secret = context.serialize(**_PARAMETERS_ONLY | {"save_secret_key": True})
+    if not bare:
+        return context.serialize(**_PARAMETERS_ONLY | {"save_public_key": True}), secret
+    key = context.public_key().data.data()
+    words = np.array([key[index] for index in range(math.prod(_KEY_SHAPE))], "<u8")
+    return _BARE_KEY_HEADER + words.tobytes(), secret
+
+
+def is_bare(public_key: bytes) -> bool:
+    return public_key.startswith(_BARE_KEY_HEADER)
 
 
 def commit_and_encrypt(values: Ints, public_key: bytes) -> EncryptedUpdate:
@@ -49,6 +70,11 @@ def commit_and_encrypt(values: Ints, public_key: bytes) -> EncryptedUpdate:
 
 def encrypt(values: Ints, public_key: bytes) -> tuple[bytes, int]:
     """The ciphertext of `values` and a fresh blinding, and that blinding."""
+    coefficients, blinding = encrypt_to_coefficients(values, public_key)
+    return ciphertext.to_bytes(coefficients), blinding
+
+
+def encrypt_to_coefficients(values: Ints, public_key: bytes) -> tuple[Coefficients, int]:
     if values.min() < -LIMIT or values.max() > LIMIT:
         raise InputError(f"Only integers within ±{LIMIT} can be encrypted. Quantise them first.")
     context = _public_context(public_key)
@@ -57,12 +83,16 @@ def encrypt(values: Ints, public_key: bytes) -> tuple[bytes, int]:
     padded[: len(values) + BLINDING_LIMBS] = np.concatenate([values, limbs])
     slots = (padded[0::2] + padded[1::2] * _SHIFT).reshape(-1, DEGREE // 2)
     chunks = [_coefficients(tenseal.ckks_vector(context, row.tolist(), _SCALE)) for row in slots]
-    return ciphertext.to_bytes(np.stack(chunks)), _blinding(limbs)
+    return np.stack(chunks), _blinding(limbs)
 
 
-def decrypt_sum(data: bytes, length: int, secret_key: bytes) -> tuple[Ints, int]:
+def decrypt_sum(
+    data: bytes, length: int, secret_key: bytes, summed_masks: Iterable[masks.Mask] = ()
+) -> tuple[Ints, int]:
     """The values and the blinding in a sum. They mean nothing until they open a commitment."""
     chunks = ciphertext.from_bytes(data, length)
+    for mask in summed_masks:
+        masks.remove_mask(chunks, mask)
     context = tenseal.context_from(secret_key, n_threads=1)
     slots = np.concatenate([_vector(context, chunk).decrypt() for chunk in chunks])
     packed = np.rint(slots).astype(np.int64)
@@ -85,6 +115,8 @@ def _new_context() -> Any:
 
 @lru_cache(maxsize=1)
 def _public_context(public_key: bytes) -> Any:
+    if is_bare(public_key):
+        return _context_around(public_key.removeprefix(_BARE_KEY_HEADER))
     try:
         context = tenseal.context_from(public_key, n_threads=1)
     except (RuntimeError, ValueError) as error:
@@ -98,9 +130,28 @@ def _public_context(public_key: bytes) -> Any:
     return context
 
 
+def _context_around(data: bytes) -> Any:
+    """This process's own parameters, with a public key of checked coefficients."""
+    if len(data) != 8 * math.prod(_KEY_SHAPE):
+        raise Refused("bad_plan", "The round's encryption key has the wrong length.")
+    key = np.frombuffer(data, "<u8").reshape(_KEY_SHAPE)
+    if (key >= _MODULI[:, None]).any():
+        raise Refused("bad_plan", "The round's encryption key has a coefficient out of range.")
+    saved = _saved_by_seal(key, _reference().key_parms_id(), scale=1.0)
+    # Protobuf merges a repeated field, so this adds `public_context.public_key`.
+    addition = _protobuf_field(2, _protobuf_field(1, saved))
+    parameters = _own_context().serialize(**_PARAMETERS_ONLY)
+    return tenseal.context_from(parameters + addition, n_threads=1)
+
+
+@cache
+def _own_context() -> Any:
+    return _new_context()
+
+
 @cache
 def _reference() -> Any:
-    return _new_context().seal_context().data
+    return _own_context().seal_context().data
 
 
 def _coefficients(vector: Any) -> Coefficients:
@@ -118,14 +169,25 @@ def _coefficients(vector: Any) -> Coefficients:
 
 def _vector(context: Any, chunk: Coefficients) -> Any:
     """Wrap checked coefficients in SEAL's uncompressed layout, inside TenSEAL's protobuf."""
-    data = _with_seal_header(struct.pack("<Q", 2 * DEGREE) + chunk.astype("<u8").tobytes())
-    # Parameters' id, NTT form, polynomials, degree, moduli, scale, correction factor.
-    fields = struct.pack("<4Q?3QdQ", *_reference().first_parms_id(), True, 2, DEGREE, 1, _SCALE, 1)
-    saved = _with_seal_header(fields + data)
-    size = bytes([len(saved) & 0x7F | 0x80, len(saved) >> 7 & 0x7F | 0x80, len(saved) >> 14])
+    saved = _saved_by_seal(chunk[:, None], _reference().first_parms_id(), _SCALE)
     slot_count = b"\x0a\x02\x80\x10"
     scale = b"\x19" + struct.pack("<d", _SCALE)
-    return tenseal.ckks_vector_from(context, slot_count + b"\x12" + size + saved + scale)
+    return tenseal.ckks_vector_from(context, slot_count + _protobuf_field(2, saved) + scale)
+
+
+def _saved_by_seal(polynomials: Coefficients, parameters_id: list[int], scale: float) -> bytes:
+    """SEAL's layout for a ciphertext or a public key, of shape (2, moduli, DEGREE)."""
+    words = struct.pack("<Q", polynomials.size) + polynomials.astype("<u8").tobytes()
+    moduli = polynomials.shape[1]
+    # Parameters' id, NTT form, polynomials, degree, moduli, scale, correction factor.
+    fields = struct.pack("<4Q?3QdQ", *parameters_id, True, 2, DEGREE, moduli, scale, 1)
+    return _with_seal_header(fields + _with_seal_header(words))
+
+
+def _protobuf_field(number: int, data: bytes) -> bytes:
+    """A field of under 2²¹ bytes, whose length takes three."""
+    size = bytes([len(data) & 0x7F | 0x80, len(data) >> 7 & 0x7F | 0x80, len(data) >> 14])
+    return bytes([number << 3 | 2]) + size + data
 
 
 def _with_seal_header(body: bytes) -> bytes:

@@ -26,13 +26,19 @@ class Invites:
         self._federation = federation
 
     def issue(self, *, label: int, expires: int) -> Invite:
-        row_of(label, Log(self._connection).head().removed)  # refuses a forgotten person's
+        head = Log(self._connection).head()
+        row_of(label, head.removed)  # refuses a forgotten person's
         invite_id = secrets.token_bytes(16)
         self._connection.execute(
             _INVITES.insert().values(id=invite_id, expires=expires, label=label)
         )
-        secret = self._keys.invite_secret(invite_id)
-        return Invite(federation=self._federation, id=invite_id, secret=secret, label=label)
+        return Invite(
+            federation=self._federation,
+            id=invite_id,
+            secret=self._keys.invite_secret(invite_id),
+            label=label,
+            helpers=tuple(helper.id for helper in head.helpers) if head.protected else None,
+        )
 
     def redeem(self, request: JoinRequest, now: float) -> bool:
         """Spend the request's invite. False if this same key has spent it before."""

@@ -2,7 +2,10 @@
 
 import hmac
 import secrets
+from dataclasses import dataclass, field
 from pathlib import Path
+
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
 from bioauth.internal.files import sync_directory, write_atomically
 from bioauth_protocol.crypto import ckks
@@ -11,6 +14,17 @@ from bioauth_protocol.signing import ServerKey
 from bioauth_protocol.wire import digest
 
 _SUCCESSOR = "successor.pem"
+
+
+@dataclass(frozen=True)
+class RoundSecret:
+    decryption_key: bytes = field(repr=False)
+
+    @property
+    def mask_key(self) -> X25519PrivateKey:
+        """The central server's as a helper. It is derived, so it is destroyed with the other."""
+        seed = hmac.digest(self.decryption_key, b"bioauth round mask key", "sha256")
+        return X25519PrivateKey.from_private_bytes(seed)
 
 
 class Keys:
@@ -52,15 +66,15 @@ class Keys:
             raise StateError(f"{path} is missing or damaged. Restore it from a copy.")
         return hmac.digest(key, invite_id, "sha256")
 
-    def new_round_key(self) -> bytes:
-        """Keep a fresh CKKS secret key, and return its public key."""
-        public, secret = ckks.generate_keys()
+    def new_round_key(self, *, bare: bool) -> tuple[bytes, RoundSecret]:
+        """Keep a fresh CKKS secret key. Returns its public key, and the round's secrets."""
+        public, secret = ckks.generate_keys(bare=bare)
         write_atomically(self._round_file(digest(public)), secret, private=True)
-        return public
+        return public, RoundSecret(secret)
 
-    def round_key(self, name: bytes) -> bytes | None:
+    def round_secret(self, name: bytes) -> RoundSecret | None:
         path = self._round_file(name)
-        return path.read_bytes() if path.exists() else None
+        return RoundSecret(path.read_bytes()) if path.exists() else None
 
     def destroy_round_keys(self, *, keep: bytes | None) -> None:
         # A kill in the middle of a write leaves a draft, which may hold a key too.

@@ -11,6 +11,7 @@ from bioauth.internal.arrays import Tensors
 from bioauth.internal.errors import InputError
 from bioauth_models.strategies.base import CLASSES, Notes, classes_in
 from bioauth_models.strategies.serving import check_terms, seated
+from bioauth_models.strategies.weight_floor import with_weight_floor
 from bioauth_models.tasks.base import Task
 from bioauth_protocol.attachments import (
     ATTACHMENTS_FOLDER,
@@ -18,13 +19,17 @@ from bioauth_protocol.attachments import (
     decode_state,
     encode_state,
 )
+from bioauth_protocol.crypto.masks import public_key_of
 from bioauth_protocol.crypto.quantise import Quantiser
 from bioauth_protocol.errors import Refused, StateError
 from bioauth_protocol.log_copy import copy_log
-from bioauth_protocol.messages import Cohort, JoinRequest
+from bioauth_protocol.messages import Cohort, HelperPoll, JoinRequest, SummedMask
+from bioauth_protocol.model_step import Recipe
 from bioauth_protocol.records import (
     EdgeRegistration,
     Genesis,
+    Helper,
+    HelperRegistration,
     Join,
     Plan,
     Record,
@@ -33,9 +38,10 @@ from bioauth_protocol.records import (
     Result,
     Revocation,
     Rollback,
-    Seat,
+    SelectedClient,
     Succession,
     Terms,
+    Upgrade,
     decode_record,
 )
 from bioauth_protocol.registry import active_edge
@@ -45,11 +51,14 @@ from bioauth_server.central.cohorts import Cohorts
 from bioauth_server.central.erasures import Erasures
 from bioauth_server.central.invites import Invites
 from bioauth_server.central.keys import Keys
+from bioauth_server.central.quarantine import Quarantine, Suspect
 from bioauth_server.central.results import notes_of, result_of
 from bioauth_server.storage.database import Database
 from bioauth_server.storage.log import Log, LogKeeper
 
 _WEEK = 7 * 24 * 3600
+EFFECTIVE_COHORT = 10
+"""What a device demands by default."""
 
 
 class CentralServer(LogKeeper):
@@ -126,16 +135,53 @@ class CentralServer(LogKeeper):
                 self._append(log, EdgeRegistration(key=public_key))
         return digest(public_key)
 
+    def register_helper(self, helper: Helper) -> bytes:
+        """Admit an independent helper from the next plan on, and return its id."""
+        with self._database.writing() as connection:
+            log = Log(connection)
+            if helper.id not in [each.id for each in log.head().helpers]:
+                keys = {"key": helper.key, "mask_key": helper.mask_key, "proof": helper.signature}
+                self._append(log, HelperRegistration(**keys))
+        return helper.id
+
+    def upgrade(self) -> bool:
+        """Protect every round from the next on. Returns False if they already are."""
+        with self._database.writing() as connection:
+            log = Log(connection)
+            if log.head().protected:
+                return False
+            self._append(log, Upgrade())
+        return True
+
+    def quarantined(self) -> list[Suspect]:
+        with self._database.reading() as connection:
+            return Quarantine(connection).held()
+
+    def end_quarantine(self, device: bytes) -> None:
+        """Let a device back in from the next round. Not repeatable."""
+        with self._database.writing() as connection:
+            Quarantine(connection).release(device)
+
     def revoke(self, member_id: bytes) -> None:
-        """Shut a device or an edge server out for good."""
+        """Shut a device, an edge server or a helper out for good."""
         with self._database.writing() as connection:
             log = Log(connection)
             member = log.member(member_id)
             if member is None or member.revoked is None:
                 self._append(log, Revocation(member=member_id))
 
-    def open_round(self, number: int, terms: Terms, *, seconds: float = 3600) -> bytes:
-        """Sign round `number`'s plan, or return the one that it already has."""
+    def open_round(
+        self,
+        number: int,
+        terms: Terms,
+        *,
+        seconds: float = 3600,
+        effective_cohort: int = EFFECTIVE_COHORT,
+    ) -> bytes:
+        """Sign round `number`'s plan, or return the one that it already has.
+
+        Weights are evened out until no device holds over 1/`effective_cohort` of a cohort's.
+        """
         self.erasures.settle()
         with self._database.writing() as connection:
             log = Log(connection)
@@ -144,21 +190,26 @@ class CentralServer(LogKeeper):
             head = log.head()
             if head.plan or number <= head.round:
                 raise Refused("wrong_round", f"Close round {head.round}, then open a later one.")
-            state = decode_state(self._attachments.get(head.state))
-            strategy, devices = self._task.strategy, [device.hex() for device in log.devices()]
-            check_terms(strategy, terms)
-            recipe, seats = seated(
-                strategy, self._task.recipe(state), self._notes(log), devices, terms.min_cohort
-            )
+            quarantine = Quarantine(connection)
+            active = log.devices()
+            quarantined = {suspect.device for suspect in quarantine.held()}.intersection(active)
+            candidates = [device for device in active if device not in quarantined]
+            recipe, selected = self._select(log, terms, candidates, effective_cohort)
+            # A federation that hasn't been upgraded gets plans that the first release can read.
+            round_key, secret = self._keys.new_round_key(bare=head.protected)
             plan = Plan(
                 round=number,
                 state=head.state,
                 recipe=recipe,
-                seats=tuple(Seat(bytes.fromhex(name), weight) for name, weight in seats.items()),
+                seats=selected,
                 terms=terms,
                 step=Quantiser.for_noise(terms.device_noise).step,
                 deadline=int(self._clock() + seconds),
-                encryption_key=self._attachments.put(self._keys.new_round_key()),
+                encryption_key=self._attachments.put(round_key),
+                mask_key=public_key_of(secret.mask_key) if head.protected else None,
+                helpers=head.helpers if head.protected else (),
+                reshuffle=quarantine.reshuffled_rounds_left() > 0,
+                quarantined=tuple(sorted(quarantined)),
             )
             return self._append(log, plan)
 
@@ -175,6 +226,38 @@ class CentralServer(LogKeeper):
         if fault:
             raise fault
 
+    def poll(self, message: bytes) -> tuple[bytes, bytes]:
+        """Take a helper's poll. Returns its id, and a cohort that awaits its mask or else b""."""
+        poll = decode(HelperPoll, message)
+        with self._database.reading() as connection:
+            head = Log(connection).head()
+            in_round = head.plan.helpers if head.plan else ()
+            helper = _find_helper((*in_round, *head.helpers), poll.helper)
+            check_signature(poll, helper.key)
+            if poll.federation != head.federation:
+                raise Refused("wrong_federation", "The poll is for another federation.")
+            if head.plan is None or poll.plan != head.plan.id or helper not in in_round:
+                return helper.id, b""
+            return helper.id, Cohorts(connection, head.plan).awaiting(helper.id) or b""
+
+    def submit_mask(self, message: bytes) -> None:
+        """Take a helper's summed mask for one cohort, or its refusal."""
+        answer, payload = detach(SummedMask, message)
+        plan = self.head.open_plan(answer.plan)
+        check_signature(answer, _find_helper(plan.helpers, answer.helper).key)
+        if digest(payload) != answer.mask:
+            raise Refused("bad_mask", "The summed mask isn't the one that the helper signed.")
+        with self._database.writing() as connection:
+            Cohorts(connection, Log(connection).head().open_plan(plan.id)).keep_mask(
+                answer, payload
+            )
+
+    def awaits_helpers(self) -> bool:
+        """Whether closing the open round now would drop a cohort for want of a mask."""
+        with self._database.reading() as connection:
+            plan = Log(connection).head().plan
+            return plan is not None and not Cohorts(connection, plan).has_every_answer()
+
     def close_round(self, number: int) -> bytes:
         """Step the model with the cohorts that verify, sign the result, and destroy the key."""
         with self._database.writing() as connection:
@@ -185,7 +268,9 @@ class CentralServer(LogKeeper):
                 if plan.round != number:
                     raise Refused("wrong_round", f"Round {plan.round} is open, not {number}.")
                 cohorts = Cohorts(connection, plan)
-                tally = cohorts.tally(self._keys.round_key(plan.encryption_key))
+                tally = cohorts.tally(self._keys.round_secret(plan.encryption_key))
+                if plan.mask_key:
+                    Quarantine(connection).review(tally.counted, tally.spoiled)
                 strategy, notes = self._task.strategy, self._notes(log)
                 line = self._append(log, result_of(plan, tally, strategy, notes, self._attachments))
                 cohorts.discard()
@@ -226,6 +311,21 @@ class CentralServer(LogKeeper):
         """Write what an auditor needs, and no secret, replacing any log that `folder` holds."""
         copy_log(list(self.records()), self._attachments.get, folder)
 
+    def _select(
+        self, log: Log, terms: Terms, candidates: list[bytes], effective_cohort: int
+    ) -> tuple[Recipe, tuple[SelectedClient, ...]]:
+        """The next round's recipe, and its clients unless all may take part."""
+        head, strategy = log.head(), self._task.strategy
+        state, names = decode_state(self._attachments.get(head.state)), map(bytes.hex, candidates)
+        check_terms(strategy, terms)
+        recipe, weights = seated(
+            strategy, self._task.recipe(state), self._notes(log), list(names), terms.min_cohort
+        )
+        if head.protected:
+            sizes = {"min_cohort": terms.min_cohort, "effective_cohort": effective_cohort}
+            recipe = with_weight_floor(strategy, state, recipe, weights.values(), **sizes)
+        return recipe, tuple(SelectedClient(bytes.fromhex(n), each) for n, each in weights.items())
+
     def _abandon_round(self, connection: sql.Connection) -> None:
         """End the open round, if there is one, without decrypting any of it."""
         log = Log(connection)
@@ -241,7 +341,10 @@ class CentralServer(LogKeeper):
         key = Keys.create(self._folder / "keys").signing
         name = self._attachments.put(encode_state(state))
         task, strategy = self._task.name, self._task.strategy.name
-        genesis = sign(Genesis(key=key.public_key, task=task, strategy=strategy, state=name), key)
+        first = Genesis(
+            key=key.public_key, task=task, strategy=strategy, state=name, protected=True
+        )
+        genesis = sign(first, key)
         log.pin(genesis.id)
         log.append(genesis)
 
@@ -262,3 +365,10 @@ class CentralServer(LogKeeper):
             head = Log(connection).head()
             self._keys.settle(head.key)
             self._keys.destroy_round_keys(keep=head.plan.encryption_key if head.plan else None)
+
+
+def _find_helper(helpers: tuple[Helper, ...], helper_id: bytes) -> Helper:
+    for helper in helpers:
+        if helper.id == helper_id:
+            return helper
+    raise Refused("unknown_helper", "That helper isn't registered, or was revoked.")

@@ -79,7 +79,7 @@ class EdgeServer(LogKeeper):
     def submit(self, update: bytes) -> bytes:
         """Add a device's update to the round, and return a signed acknowledgement."""
         receipt, payload = detach(Receipt, update)
-        # Checked under no lock, so that strangers' uploads can't hold up the devices'.
+        # Checked under no lock, so that unauthenticated uploads can't hold up the devices'.
         with self._database.reading() as connection:
             plan = self._authenticate(Log(connection), receipt)
         if digest(payload) != receipt.ciphertext:
@@ -133,6 +133,7 @@ class EdgeServer(LogKeeper):
             plan = head.open_plan()
             head.edge_key(self.id)
             device_in(plan, log.member(device))
+            plan.weight_of(device)
             self._check_still_admitting(connection, plan, device)
         return plan
 
@@ -151,7 +152,7 @@ class EdgeServer(LogKeeper):
             return {name for line in lines for name in decode_record(line).attachments}
 
     def check_forget_request(self, message: bytes) -> ForgetRequest:
-        """That a device signed it, revoked or not, so that no stranger reaches further."""
+        """Check that a device signed it, revoked or not, before it is passed on."""
         request = open_request(message)[0]
         with self._database.reading() as connection:
             member = Log(connection).member(request.device)

@@ -12,11 +12,11 @@ from bioauth import Authenticator, Recording
 from bioauth.internal.synthetic import SyntheticPerson
 from bioauth_edge.device_state import Journal
 from bioauth_edge.member import Member
-from bioauth_protocol.crypto import ckks
 from bioauth_protocol.http.client import Client
 from bioauth_protocol.messages import Cohort, Receipt
 from bioauth_protocol.records import Plan, Result, decode_record
 from bioauth_protocol.signing import sign
+from bioauth_protocol.updates import make_update
 from bioauth_protocol.wire import attach, decode, detach, digest
 from bioauth_server.central.config import TOKEN_FILE, Config
 from bioauth_server.edge.config import EdgeConfig
@@ -138,16 +138,12 @@ class Wearer:
         """An update of ones, as a modified app could make it."""
         with Client(self.edge.url) as client:
             encryption_key = client.attachment(plan.encryption_key)
-        encrypted = ckks.commit_and_encrypt(np.ones(plan.recipe.length, dtype=int), encryption_key)
-        receipt = Receipt(
-            plan=plan.id,
-            edge=bytes.fromhex(self.edge.id),
-            device=bytes.fromhex(self.id),
-            commitment=commitment or encrypted.commitment,
-            ciphertext=digest(encrypted.ciphertext),
-        )
+        ones, edge = np.ones(plan.recipe.length, dtype=int), bytes.fromhex(self.edge.id)
         with self.unlock() as key:
-            return attach(sign(receipt, signer or key), encrypted.ciphertext)
+            update = make_update(plan, ones, encryption_key, signer=key, edge=edge)
+            receipt, payload = detach(Receipt, update)
+            receipt = replace(receipt, commitment=commitment or receipt.commitment)
+            return attach(sign(receipt, signer or key), payload)
 
     def memory(self):
         with Journal(self.member._home.folder).locked() as memory:

@@ -1,0 +1,1 @@
+"""An independent helper: without its summed masks, no sum can be decrypted."""
