@@ -1,46 +1,45 @@
-"""Privacy accounting for rounds of the Gaussian mechanism, by Opacus's RDP accountant."""
+"""Privacy accounting for rounds of the Gaussian mechanism.
 
+Rounds on full batches compose into one Gaussian mechanism, whose ε is exact in closed form (Balle
+and Wang, 2018; Dong, Roth and Su, 2022) and needs only the standard library. Rounds that sample
+go to Opacus, which brings in torch.
+"""
+
+import math
 import warnings
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 
-from opacus.accountants import RDPAccountant
-from opacus.accountants.utils import get_noise_multiplier
-
-from bioauth.internal.errors import InputError
+from bioauth.internal.errors import InputError, MissingExtra
 
 MIN_EPSILON, MAX_EPSILON = 0.01, 1000.0
 # Opacus's own orders stop at 63, which overstates an ε below about 0.3.
-_ORDERS = [*RDPAccountant.DEFAULT_ALPHAS, 80, 96, 128, 160, 192, 256, 384, 512, 768, 1024]
+_HIGH_ORDERS = [80, 96, 128, 160, 192, 256, 384, 512, 768, 1024]
+_MAX_NOISE = 1e6
+# Keeps the last round affordable on a device whose libm rounds differently.
+_NOISE_MARGIN = 1 + 1e-6
 
-Release = tuple[float, float, int]
-"""The noise at sensitivity 1, the sampling rate, and the number of rounds with both."""
+GaussianRounds = tuple[float, float, int]
+"""The noise multiplier, the sampling rate, and the number of rounds with both."""
 
 
-def epsilon_spent(releases: Iterable[Release], delta: float) -> float:
-    return _epsilon(tuple(releases), delta)
+def epsilon_spent(rounds: Iterable[GaussianRounds], delta: float) -> float:
+    """The ε of all these rounds together, at `delta`."""
+    return _epsilon(tuple(each for each in rounds if each[2]), delta)
 
 
 def noise_for(epsilon: float, delta: float, *, rounds: int, sampling_rate: float = 1.0) -> float:
-    """About the least noise at which `rounds` rounds spend at most `epsilon`."""
+    """About the smallest noise multiplier at which `rounds` rounds spend at most `epsilon`."""
     check_budget(epsilon, delta)
     if rounds < 1 or not 0 < sampling_rate <= 1:
         raise InputError("A schedule needs a round or more, and a sampling rate within (0, 1].")
-    try:
-        with _orders_may_run_out():
-            noise = get_noise_multiplier(
-                target_epsilon=epsilon,
-                target_delta=delta,
-                sample_rate=sampling_rate,
-                steps=rounds,
-                accountant="rdp",
-                epsilon_tolerance=epsilon / 1000,
-                alphas=_ORDERS,
-            )
-    except ValueError as error:
-        raise InputError(f"No noise reaches ε = {epsilon} at δ = {delta}. Raise either.") from error
-    return float(noise)
+
+    def is_enough(noise: float) -> bool:
+        return _epsilon(((noise, sampling_rate, rounds),), delta) <= epsilon
+
+    if not is_enough(_MAX_NOISE):
+        raise InputError(f"No noise reaches ε = {epsilon} at δ = {delta}. Raise either.")
+    return _NOISE_MARGIN * _smallest(is_enough, precision=1e-9 if sampling_rate == 1 else 3e-4)
 
 
 def check_budget(epsilon: float, delta: float) -> None:
@@ -51,16 +50,50 @@ def check_budget(epsilon: float, delta: float) -> None:
 
 
 @lru_cache(maxsize=1024)
-def _epsilon(releases: tuple[Release, ...], delta: float) -> float:
+def _epsilon(rounds: tuple[GaussianRounds, ...], delta: float) -> float:
+    if any(sampling_rate < 1 for _, sampling_rate, _ in rounds):
+        return _sampled_epsilon(rounds, delta)
+    mu = math.sqrt(sum(count / noise**2 for noise, _, count in rounds))
+    if mu == 0 or _gaussian_delta(0, mu) <= delta:
+        return 0.0
+    return _smallest(lambda epsilon: _gaussian_delta(epsilon, mu) <= delta, precision=1e-12)
+
+
+def _gaussian_delta(epsilon: float, mu: float) -> float:
+    """The δ at `epsilon` of a Gaussian mechanism whose sensitivity is `mu` deviations."""
+    near, far = epsilon / mu - mu / 2, epsilon / mu + mu / 2
+    if far < 30:
+        return _normal_tail(near) - math.exp(epsilon) * _normal_tail(far)
+    # e^ε would overflow. Mills's ratio bounds the second term from below, and so δ from above.
+    density = math.exp(-near * near / 2) / math.sqrt(2 * math.pi)
+    return _normal_tail(near) - density * far / (far * far + 1)
+
+
+def _normal_tail(x: float) -> float:
+    return math.erfc(x / math.sqrt(2)) / 2
+
+
+def _smallest(holds: Callable[[float], bool], *, precision: float) -> float:
+    """By bisection, for a condition that holds from some positive number up. It errs high."""
+    low, high = 0.0, 1.0
+    while not holds(high):
+        low, high = high, 2 * high
+    while high - low > precision * high:
+        middle = (low + high) / 2
+        low, high = (low, middle) if holds(middle) else (middle, high)
+    return high
+
+
+def _sampled_epsilon(rounds: tuple[GaussianRounds, ...], delta: float) -> float:
+    try:
+        from opacus.accountants import RDPAccountant
+    except ModuleNotFoundError as error:
+        raise MissingExtra("Accounting for a sampling rate below 1", "device") from error
+
     accountant = RDPAccountant()
-    accountant.history = list(releases)
-    with _orders_may_run_out():
-        return max(float(accountant.get_epsilon(delta, alphas=_ORDERS)), 0.0)
-
-
-@contextmanager
-def _orders_may_run_out() -> Iterator[None]:
-    """Any order gives a true bound, so the warning means only that it could be tighter."""
+    accountant.history = list(rounds)
     with warnings.catch_warnings():
+        # Any order gives a true bound, so the warning means only that it could be tighter.
         warnings.filterwarnings("ignore", message="Optimal order is the")
-        yield
+        epsilon = accountant.get_epsilon(delta, alphas=[*accountant.DEFAULT_ALPHAS, *_HIGH_ORDERS])
+    return max(float(epsilon), 0.0)

@@ -1,6 +1,7 @@
 import math
 
 import pytest
+from opacus.accountants import PRVAccountant, RDPAccountant
 from scipy.optimize import brentq
 from scipy.stats import norm
 
@@ -17,7 +18,7 @@ def exact_epsilon(noise, rounds, delta):
         tail = math.exp(epsilon + norm.logcdf(-epsilon / mu - mu / 2))
         return norm.cdf(-epsilon / mu + mu / 2) - tail - delta
 
-    return brentq(excess, 0, 500)
+    return brentq(excess, 0, 10**7)
 
 
 @pytest.mark.parametrize("epsilon", [0.05, 0.2, 2, 8])
@@ -25,6 +26,28 @@ def test_the_noise_meets_the_budget_and_wastes_little(epsilon):
     noise = noise_for(epsilon, 1e-5, rounds=20)
     assert 0.99 * epsilon <= epsilon_spent([(noise, 1, 20)], 1e-5) <= epsilon
     assert 0.85 * epsilon <= exact_epsilon(noise, 20, 1e-5) <= epsilon
+
+
+@pytest.mark.filterwarnings("ignore:divide by zero")  # Opacus, at a sampling rate of 1
+@pytest.mark.parametrize("history", [[(2.0, 1, 1)], [(8.9, 1, 20)], [(3.5, 1, 3), (1.5, 1, 2)]])
+def test_the_closed_form_agrees_with_opacus(history):
+    prv, rdp = PRVAccountant(), RDPAccountant()
+    prv.history = rdp.history = history
+    ours = epsilon_spent(history, 1e-5)
+    # The PRV accountant reports the top of an interval of ±0.01 around the true ε.
+    assert ours <= prv.get_epsilon(1e-5, eps_error=0.01) <= ours + 0.021
+    assert ours < rdp.get_epsilon(1e-5)
+
+
+@pytest.mark.parametrize("noise", [0.001, 0.03, 0.04, 0.3, 30, 3000])
+def test_the_closed_form_never_understates_at_any_noise(noise):
+    exact = exact_epsilon(noise, 3, 1e-5)
+    assert exact * (1 - 1e-8) <= epsilon_spent([(noise, 1, 3)], 1e-5) <= exact * (1 + 1e-6)
+
+
+def test_sampled_rounds_meet_their_budget():
+    noise = noise_for(2, 1e-5, rounds=20, sampling_rate=0.1)
+    assert 1.98 <= epsilon_spent([(noise, 0.1, 20)], 1e-5) <= 2
 
 
 def test_rounds_on_different_terms_compose():
