@@ -19,7 +19,11 @@ class LocalData:
     anchor: Floats
     """The wearer's beats that stand for who they are, never in a batch. The roster ignores it."""
     weight: float = 1.0
-    """From 0 to 1: the device's seat in the plan."""
+    """From 0 to 1: the weight that the plan gives this selected client."""
+    sessions: Ints | None = None
+    """Each beat's recording, numbered in order of time. None stands for a single recording."""
+    baseline: Tensors | None = None
+    """The state behind the current release, if the recipe names one."""
 
 
 class Task(Protocol):
@@ -36,13 +40,14 @@ class Task(Protocol):
         """
 
     def recipe(self, state: Tensors) -> Recipe:
-        """Central: the next round, from public state alone. It adapts the clip bound."""
+        """Central: the next round, from public state alone. It adapts the clipping norm."""
 
     def contribute(self, state: Tensors, recipe: Recipe, data: LocalData) -> Floats:
         """Device: the noiseless update, of `recipe.length` values and then any report's.
 
         Whatever the state and the recipe say, adding or removing one of `data.beats` moves the
         update by at most 1 in L2 norm, so a round is one Gaussian mechanism of sensitivity 1.
+        In the adapt task the whole update is no longer than 1, and so hides all of the beats.
         Raises InputError for a recipe that isn't this task's.
         """
 
