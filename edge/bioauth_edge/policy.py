@@ -133,7 +133,7 @@ class Policy:
 
 
 TIERS = {
-    "low": Policy(epsilon=8, local_epsilon=250),
+    "low": Policy(epsilon=8, local_epsilon=260),
     "normal": Policy(epsilon=2, local_epsilon=40),
     "high": Policy(epsilon=0.5, local_epsilon=8),
 }
