@@ -2,7 +2,7 @@
 
     python examples/fleet.py --data ../shared/data
 
-The three servers are processes of their own. The other commands run in this one, which saves
+The four servers are processes of their own. The other commands run in this one, which saves
 loading torch for each. Without BIDMC, the people are synthetic.
 """
 
@@ -218,12 +218,14 @@ def operate(options: argparse.Namespace, servers: ExitStack) -> bool:
     cohort = options.devices // EDGES
     note("1. Found a federation, and start its servers")
     fleet = bioauth(
-        *("init", "fleet", "--edges", EDGES, "--port", options.port, "--init", "without-bidmc"),
+        *("init", "fleet", "--edges", EDGES, "--helpers", 1, "--port", options.port),
+        *("--init", "without-bidmc"),
         *("--min-cohort", cohort, "--devices", options.devices, "--rounds", options.rounds),
     )
     servers.enter_context(serving("central", fleet["central"]))
     for edge in fleet["edges"]:
         servers.enter_context(serving("edge", edge))
+    servers.enter_context(serving("helper", fleet["helpers"][0]))
     note(f"  The status page is at {fleet['central']['url']}/")
 
     note(f"2. Enrol {options.devices} {source} wearers, and join. The first one's commands:")
@@ -262,7 +264,7 @@ def main() -> int:
     add("--judges", type=int, default=10, help="other people, to validate on (default: 10)")
     add("--rounds", type=int, default=5, help="they share ε = 2 (default: 5)")
     add("--tolerance", type=float, default=0.05, help="as for 'bioauth promote' (default: 0.05)")
-    add("--port", type=int, default=8470, help="it uses the next two as well (default: 8470)")
+    add("--port", type=int, default=8470, help="it uses the next three too (default: 8470)")
     options = parser.parse_args()
     options.data = options.data.resolve()
     if options.out and options.out.exists():

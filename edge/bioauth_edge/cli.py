@@ -28,7 +28,15 @@ from bioauth_protocol.http.invite_token import MAX_TOKEN_LENGTH
 from bioauth_protocol.model_step import REVEALS
 from bioauth_protocol.records import PRIVACY_UNITS
 
-_POLICY_OPTIONS = ("epsilon", "local_epsilon", "min_cohort", "privacy_unit", "reveals")
+_POLICY_OPTIONS = (
+    "epsilon",
+    "local_epsilon",
+    "min_cohort",
+    "privacy_unit",
+    "reveals",
+    "min_helpers",
+    "helpers",
+)
 
 
 def join(parser: ArgumentParser) -> Runner:
@@ -49,6 +57,17 @@ def join(parser: ArgumentParser) -> Runner:
     policy.add_argument("--privacy-unit", choices=PRIVACY_UNITS, help="default: beat")
     policy.add_argument(
         "--reveals", choices=REVEALS, help="the finest figures to be published (default: sites)"
+    )
+    policy.add_argument(
+        "--min-helpers", type=int, metavar="N", help="the fewest independent helpers (default: 0)"
+    )
+    policy.add_argument(
+        "--helper",
+        dest="helpers",
+        action="append",
+        default=[],
+        metavar="ID",
+        help="a helper that every round must have, besides the invite's; repeat it for more",
     )
 
     @answering_no

@@ -1,5 +1,6 @@
 """A device joined to its edge server over HTTP."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from itertools import islice
@@ -27,7 +28,14 @@ from bioauth_protocol.wire import decode, digest
 Unlock = Callable[[], UnlockedKey]
 
 
-def chosen_limits(sensitivity: str, **changes: float | str | None) -> Limits:
+def helper_ids(names: Sequence[str]) -> tuple[bytes, ...]:
+    words = [str(name).strip() for name in ([names] if isinstance(names, str) else names)]
+    if not all(re.fullmatch("[0-9a-fA-F]{64}", word) for word in words):
+        raise InputError("A helper's id is 64 hexadecimal digits. Its operator publishes it.")
+    return tuple(map(bytes.fromhex, words))
+
+
+def chosen_limits(sensitivity: str, **changes: object) -> Limits:
     if sensitivity not in TIERS:
         raise InputError(f"The sensitivity must be one of: {', '.join(TIERS)}.")
     fields = asdict(TIERS[sensitivity])

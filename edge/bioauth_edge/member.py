@@ -98,10 +98,15 @@ class Member:
         min_cohort: int | None = None,
         privacy_unit: str | None = None,
         reveals: str | None = None,
+        min_helpers: int | None = None,
+        helpers: Sequence[str] = (),
     ) -> TrainingReport:
         """Register the wearer's key. The other options override the tier that `sensitivity` names.
 
         Calling it again with the same invite is harmless, and changes the policy.
+
+        Every round must keep the independent helpers that the invite pins. `min_helpers` demands
+        so many of them, and `helpers` demands these, by the ids that their own operators publish.
         """
         from bioauth_edge import edge_client
 
@@ -113,6 +118,8 @@ class Member:
             min_cohort=min_cohort,
             privacy_unit=privacy_unit,
             reveals=reveals,
+            min_helpers=min_helpers,
+            helpers=edge_client.helper_ids(helpers),
         )
         with Client(token.url) as client, self._unlock(probe, recovery_code) as key:
             edge_client.join(self._home, client, token, limits, key)

@@ -11,7 +11,7 @@ COMMANDS = {
     ),
     "serve": CommandEntry(
         "bioauth_server.cli.serve:serve",
-        "run a central or an edge server",
+        "run a central server, an edge server or a helper",
         Audience.OPERATOR,
         "edge-server",
     ),
@@ -30,6 +30,24 @@ COMMANDS = {
     "add-edge": CommandEntry(
         "bioauth_server.cli.members:add_edge",
         "register an edge server",
+        Audience.OPERATOR,
+        "edge-server",
+    ),
+    "add-helper": CommandEntry(
+        "bioauth_server.cli.protection:add_helper",
+        "register an independent helper",
+        Audience.OPERATOR,
+        "edge-server",
+    ),
+    "upgrade": CommandEntry(
+        "bioauth_server.cli.protection:upgrade",
+        "turn on masks in an older federation",
+        Audience.OPERATOR,
+        "edge-server",
+    ),
+    "quarantine": CommandEntry(
+        "bioauth_server.cli.protection:quarantine",
+        "list or release devices that spoiled cohorts",
         Audience.OPERATOR,
         "edge-server",
     ),

@@ -52,6 +52,13 @@ class Privacy:
         "device, and so more trust in the others.",
         within=(1, MAX_MIN_COHORT),
     )
+    effective_cohort: int = setting(
+        10,
+        "A strategy's weights are evened out until no device holds more than one part in this "
+        "many of a cohort's weight. Devices demand 10 unless their owners chose otherwise. Only a "
+        "min_cohort above it leaves room for weights to differ.",
+        within=(1, MAX_MIN_COHORT),
+    )
     sampling_rate: float = setting(1.0, "The share of beats used in a round.", within=(1e-4, 1))
     unit: str = setting("beat", 'What ε protects: one "beat", or a whole "person".')
     max_beats: int = setting(

@@ -13,6 +13,8 @@ from bioauth_server.central.managed import ManagedCentralServer
 from bioauth_server.central.reports import Reports
 from bioauth_server.web.logs import log_event
 
+HELPER_SILENT_SECONDS = 120
+
 
 class Scheduler:
     def __init__(self, central: ManagedCentralServer) -> None:
@@ -21,6 +23,7 @@ class Scheduler:
         self._central, self._rules, self._clock = central, central.config.rounds, central.clock
         self._started = self._clock()
         self._hurried: tuple[bytes, float] = (b"", 0.0)
+        self._polled: dict[bytes, float] = {}
         self._lock = threading.RLock()
 
     def step(self) -> None:
@@ -46,7 +49,12 @@ class Scheduler:
                 sleep(1)  # the restore was within this very second
             if head.round + 1 > self._clock():
                 raise Refused("busy", "A round's number can't pass the Unix time. Check the clock.")
-            line = self._central.open_round(head.round + 1, self.terms, seconds=self._rules.seconds)
+            line = self._central.open_round(
+                head.round + 1,
+                self.terms,
+                seconds=self._rules.seconds,
+                effective_cohort=self._central.config.privacy.effective_cohort,
+            )
             plan = decode(Plan, line)
             log_event("round_opened", round=plan.round, deadline=plan.deadline)
             return plan
@@ -58,6 +66,20 @@ class Scheduler:
             if self._hurried[0] != plan.id:
                 self._hurried = (plan.id, self._clock())
             return plan
+
+    def note_poll(self, helper: bytes) -> None:
+        self._polled[helper] = self._clock()
+
+    def seconds_since_poll(self, helper: bytes) -> int | None:
+        """None if the helper hasn't polled since this server started."""
+        polled = self._polled.get(helper)
+        return None if polled is None else max(int(self._clock() - polled), 0)
+
+    def silent_helpers(self, head: Head) -> list[bytes]:
+        """Those that the next round needs, and that haven't polled lately."""
+        ages = {each.id: self.seconds_since_poll(each.id) for each in head.helpers}
+        silent = [each for each, age in ages.items() if age is None or age > HELPER_SILENT_SECONDS]
+        return silent if head.protected else []
 
     def round_to_release(self, head: Head) -> int | None:
         return head.round if head.plan and self._hurried[0] == head.plan.id else None
@@ -74,6 +96,8 @@ class Scheduler:
             "'bioauth round open', since rounds.automatic is off": not rules.automatic,
             f"a rounds.limit above {rules.limit}": 0 < rules.limit <= past.counted,
             "an edge server": not head.edges,
+            # Devices would spend their budget on a round that can't be opened.
+            "every helper to be in touch": bool(self.silent_helpers(head)),
             f"{needed} devices, of which {devices} have joined": devices < needed,
             "rounds.interval_seconds to pass": rules.interval_seconds > 0
             and now < opened + rules.interval_seconds,
@@ -83,7 +107,8 @@ class Scheduler:
 
     def _is_over(self, head: Head, plan: Plan) -> bool:
         reports = self.reports.on_open_round(head).values()
-        if sum(report.cohorts is not None for report in reports) == len(head.edges):
+        delivered = sum(report.cohorts is not None for report in reports) == len(head.edges)
+        if delivered and not self._central.awaits_helpers():
             return True
         due = min(plan.deadline, self._hurried[1]) if self._hurried[0] == plan.id else plan.deadline
         # Edge servers couldn't deliver while this server was down, so their grace starts afresh.
@@ -95,6 +120,7 @@ class Scheduler:
             return False
         with self._central.reading() as connection:
             eligible = Directory(connection).devices(joined_before=plan.index)
+        eligible -= len(plan.quarantined)
         return updates >= min(len(plan.seats) or eligible, eligible)
 
     def _close(self, plan: Plan) -> None:

@@ -13,6 +13,7 @@ from bioauth_server.central import admin, page
 from bioauth_server.central.config import Config, central_folder
 from bioauth_server.central.erasure_routes import add_erasure_routes
 from bioauth_server.central.managed import ManagedCentralServer
+from bioauth_server.central.protection_routes import add_helper_routes, add_protection_routes
 from bioauth_server.central.release_routes import add_release_routes
 from bioauth_server.central.releases import Releases
 from bioauth_server.central.scheduler import Scheduler
@@ -50,10 +51,12 @@ def central_app(central: ManagedCentralServer, scheduler: Scheduler, worker: Wor
     app = create_app("bioauth central server", central.config.http, metrics, check_health)
     app.include_router(log_router(central.records, central.attachment))
     _add_protocol_routes(app, central, scheduler)
+    add_helper_routes(app, central, scheduler)
     _add_status_routes(app, central, scheduler, metrics)
     operator = admin.admin_router(central)
     admin.add_member_routes(operator, central)
     admin.add_round_routes(operator, scheduler)
+    add_protection_routes(operator, central)
     add_release_routes(operator, central, Releases(central, scheduler.history))
     add_erasure_routes(app, operator, central.erasures)
     app.include_router(operator)
@@ -108,6 +111,12 @@ def _figures(status: FederationStatus) -> dict[str, tuple[str, float]]:
             "Edge servers not heard from for two minutes, or since the start.",
             sum(seconds is None or seconds > page.SILENT_SECONDS for seconds in silences),
         ),
+        "protected": ("1 if rounds are masked. If 0, run 'bioauth upgrade'.", status.protected),
+        "helpers_silent": (
+            "Helpers that rounds need, not heard from for two minutes or since the start.",
+            sum(helper.silent for helper in status.helpers),
+        ),
+        "devices_quarantined": ("Devices left out for spoiling cohorts.", status.quarantined),
         "round_open": ("1 while a round is open.", status.open_round is not None),
         "round_updates": ("Updates in the open round.", sum(e.updates for e in status.edges)),
         "rounds_closed": ("Rounds that have a result.", status.rounds_closed),

@@ -26,6 +26,14 @@ class EdgeSummary:
 
 
 @dataclass(frozen=True)
+class HelperSummary:
+    id: str
+    seconds_since_poll: int | None
+    silent: bool
+    """Whether it keeps the next round from opening."""
+
+
+@dataclass(frozen=True)
 class RoundProgress:
     round: int
     deadline: int
@@ -82,6 +90,11 @@ class FederationStatus:
     refusals: dict[str, int]
     """The central server's, since it started."""
     dropped_cohorts: dict[str, int]
+    protected: bool
+    """Whether rounds have masks, a floor on weights and a quarantine."""
+    helpers: list[HelperSummary]
+    quarantined: int
+    warnings: list[str]
 
 
 def read_status(
@@ -94,6 +107,11 @@ def read_status(
     edges = [_edge(server, scheduler, head, central.clock()) for server in servers]
     delta, closing = central.config.privacy.delta, scheduler.round_to_release(head) is not None
     updates = sum(edge.updates for edge in edges)
+    silent, quarantined = scheduler.silent_helpers(head), len(central.quarantined())
+    helpers = [
+        HelperSummary(each.id.hex(), scheduler.seconds_since_poll(each.id), each.id in silent)
+        for each in head.helpers
+    ]
     return FederationStatus(
         federation=head.federation.hex(),
         task=head.task,
@@ -122,7 +140,26 @@ def read_status(
         ),
         refusals=refusals,
         dropped_cohorts=dict(Counter(code for each in past.rounds for code in each.dropped)),
+        protected=head.protected,
+        helpers=helpers,
+        quarantined=quarantined,
+        warnings=_protection_warnings(head, silent, quarantined),
     )
+
+
+def _protection_warnings(head: Head, silent_helpers: list[bytes], quarantined: int) -> list[str]:
+    warnings = [
+        f"Helper {helper.hex()} is out of touch. No sum opens without it."
+        for helper in silent_helpers
+    ]
+    if not head.protected:
+        warnings.append(
+            "Rounds aren't protected: one server could single out a device's update. Install this "
+            "version on every edge server and device, then run 'bioauth upgrade'."
+        )
+    if quarantined:
+        warnings.append(f"Devices in quarantine: {quarantined}. 'bioauth quarantine' lists them.")
+    return warnings
 
 
 def _edge(server: EdgeAddress, scheduler: Scheduler, head: Head, now: float) -> EdgeSummary:

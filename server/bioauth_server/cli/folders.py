@@ -8,10 +8,14 @@ from urllib.parse import urlsplit
 
 from bioauth.internal.errors import InputError
 from bioauth.internal.files import sync_directory, write_atomically
+from bioauth_protocol.records import Helper
 from bioauth_protocol.signing import ServerKey
 from bioauth_server.edge import config as edge_config
+from bioauth_server.helper import service as helper_service
+from bioauth_server.helper.server import create_keys, keys_to_hex
+from bioauth_server.web.config import Http, write_config
 
-EDGE_PORT = 8471
+EDGE_PORT, HELPER_PORT = 8471, 8480
 
 
 @contextmanager
@@ -41,6 +45,18 @@ def make_edge_folder(folder: Path, federation: bytes, central_url: str, port: in
     write_atomically(folder / "keys" / "signing.pub", key.public_key.hex().encode() + b"\n")
     edge_config.write_config(folder, federation=federation, central_url=central_url, port=port)
     return key.public_key
+
+
+def make_helper_folder(folder: Path, federation: bytes, central_url: str, port: int) -> Helper:
+    """Write a helper's config and private keys, and return the public keys."""
+    folder.mkdir(mode=0o700, exist_ok=True)
+    helper = create_keys(folder)
+    write_atomically(folder / "keys" / "helper.pub", keys_to_hex(helper).encode() + b"\n")
+    config = helper_service.HelperConfig(
+        federation=federation.hex(), central_url=central_url, http=Http(port=port)
+    )
+    write_config(config, folder, helper_service.TITLE)
+    return helper
 
 
 def listening_port(url: str) -> int:

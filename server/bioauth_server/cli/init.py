@@ -6,10 +6,18 @@ from pathlib import Path
 from bioauth.internal.cli import Outcome, Runner
 from bioauth.internal.errors import InputError, MissingExtra
 from bioauth_protocol.http.address import checked_url
+from bioauth_protocol.records import MAX_HELPERS
 from bioauth_server.central.config import CENTRAL_FOLDER, Config, Privacy, Rounds
 from bioauth_server.cli.connection import central_url, hex_id
-from bioauth_server.cli.folders import EDGE_PORT, make_edge_folder, new_folder
+from bioauth_server.cli.folders import (
+    EDGE_PORT,
+    HELPER_PORT,
+    make_edge_folder,
+    make_helper_folder,
+    new_folder,
+)
 from bioauth_server.cli.privacy_options import add_privacy_options, privacy_from
+from bioauth_server.helper.server import keys_to_hex
 from bioauth_server.web.config import Http, check_range, check_ranges
 
 _MAX_EDGES = 100
@@ -19,7 +27,8 @@ def init(parser: ArgumentParser) -> Runner:
     add, rounds = parser.add_argument, Rounds()
     add("folder", type=Path, metavar="DIR", help="a new or empty folder")
     add("--edges", type=int, default=1, metavar="N", help="how many edge servers (default: 1)")
-    add("--port", type=int, help=f"the central server's (default: {Http.port}); edges' follow it")
+    add("--helpers", type=int, default=0, metavar="N", help="independent helpers (default: 0)")
+    add("--port", type=int, help=f"the central server's (default: {Http.port}); others follow it")
     add("--edge-ports", type=_ports, metavar="A,B", help="the edge servers' ports, one for each")
     add("--database-url", default="", metavar="URL", help="PostgreSQL, for the central server")
     add("--init", default="shipped", metavar="MODEL", help="the checkpoint to start from")
@@ -33,8 +42,10 @@ def init(parser: ArgumentParser) -> Runner:
     add("--round-seconds", type=int, default=rounds.seconds, metavar="S", help="a round's length")
     add("--grace-seconds", type=int, default=rounds.grace_seconds, metavar="S", help="and after")
     add("--manual", action="store_true", help="open rounds only with 'bioauth round open'")
-    add("--edge-of", metavar="URL", help="make only an edge server, for this central server")
-    add("--federation", type=hex_id, metavar="ID", help="with --edge-of: the federation's id")
+    alone = parser.add_mutually_exclusive_group().add_argument
+    alone("--edge-of", metavar="URL", help="make only an edge server, for this central server")
+    alone("--helper-of", metavar="URL", help="make only a helper, for this central server")
+    add("--federation", type=hex_id, metavar="ID", help="with either: the federation's id")
     return _run
 
 
@@ -43,10 +54,13 @@ def _ports(text: str) -> list[int]:
 
 
 def _run(arguments: Namespace) -> Outcome:
+    if arguments.helper_of:
+        return _helper_alone(arguments)
     if arguments.edge_of or arguments.federation:
         return _edge_alone(arguments)
     config = _config(arguments)
     ports = _edge_ports(arguments, config.http.port)
+    helper_ports = _helper_ports(arguments.helpers, max(config.http.port, *ports, 0))
     if (config.task == "roster") != (arguments.people is not None):
         raise InputError("--people goes with --task roster, which needs it.")
     classes = arguments.groups if arguments.people is None else arguments.people
@@ -56,7 +70,7 @@ def _run(arguments: Namespace) -> Outcome:
     except ModuleNotFoundError as error:
         raise MissingExtra("Founding a federation", "central") from error
 
-    url, edges = central_url(config), []
+    url, edges, helpers = central_url(config), [], []
     with (
         new_folder(arguments.folder) as draft,
         found(draft / CENTRAL_FOLDER, config, arguments.init, classes) as central,
@@ -68,15 +82,26 @@ def _run(arguments: Namespace) -> Outcome:
             edges.append(
                 {"id": edge.id.hex(), "name": edge.name, "url": edge.url, "folder": folder}
             )
+        for number, port in enumerate(helper_ports, start=1):
+            name = f"helper-{number}"
+            keys = make_helper_folder(draft / name, central.federation, url, port)
+            helper, folder = central.register_helper(keys).hex(), str(arguments.folder / name)
+            helpers.append({"id": helper, "url": f"http://127.0.0.1:{port}", "folder": folder})
     folder = str(arguments.folder / CENTRAL_FOLDER)
     lines = [
         f"Founded federation {central.federation.hex()}. Start each server:",
         f"  bioauth serve central {folder}",
         *(f"  bioauth serve edge {edge['folder']}" for edge in edges),
+        *(f"  bioauth serve helper {helper['folder']}" for helper in helpers),
         f"Then invite devices with 'bioauth invite {folder}', and watch {url}/",
     ]
+    if helpers:
+        lines.append(
+            "A helper is independent only if this server's operator can't read its keys. A third "
+            "party makes its own with 'bioauth init --helper-of'."
+        )
     data = {"federation": central.federation.hex(), "central": {"folder": folder, "url": url}}
-    return Outcome("\n".join(lines), {**data, "edges": edges})
+    return Outcome("\n".join(lines), {**data, "edges": edges, "helpers": helpers})
 
 
 def _config(arguments: Namespace) -> Config:
@@ -105,6 +130,28 @@ def _edge_ports(arguments: Namespace, own: int) -> list[int]:
     for port in (own, *ports):
         check_range("A port", port, (1, 65535))
     return ports
+
+
+def _helper_ports(count: int, last_used: int) -> range:
+    check_range("--helpers", count, (0, MAX_HELPERS))
+    check_range("A port", last_used + count, (1, 65535))
+    return range(last_used + 1, last_used + 1 + count)
+
+
+def _helper_alone(arguments: Namespace) -> Outcome:
+    if not arguments.federation:
+        raise InputError("--helper-of needs --federation. 'bioauth status' shows the id.")
+    url, port = checked_url(arguments.helper_of), arguments.port or HELPER_PORT
+    check_range("--port", port, (1, 65535))
+    with new_folder(arguments.folder) as draft:
+        helper = make_helper_folder(draft, bytes.fromhex(arguments.federation), url, port)
+    name, keys = helper.id.hex(), keys_to_hex(helper)
+    text = (
+        f"Made helper {name}. Publish that id, so that wearers can demand it with "
+        "'bioauth join --helper'. The central server's operator registers it with:\n"
+        f"  bioauth add-helper CENTRAL --keys {keys}"
+    )
+    return Outcome(text, {"folder": str(arguments.folder), "id": name, "keys": keys})
 
 
 def _edge_alone(arguments: Namespace) -> Outcome:

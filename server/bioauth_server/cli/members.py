@@ -51,7 +51,7 @@ def _invite(arguments: Namespace) -> Outcome:
 def revoke(parser: ArgumentParser) -> Runner:
     add_central(parser)
     parser.add_argument(
-        "member", metavar="ID", help="a device's id, or an edge server's id or name"
+        "member", metavar="ID", help="a device's or helper's id, or an edge server's id or name"
     )
     return _revoke
 

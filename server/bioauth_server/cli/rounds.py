@@ -46,11 +46,15 @@ def _status(arguments: Namespace) -> Outcome:
         ),
         ("Model", _release(status)),
         ("Refusals", _counts(status["refusals"])),
+        *(("Warning", warning) for warning in status["warnings"]),
     ]
     tables = [tabulate(facts, tablefmt="plain", disable_numparse=True)]
     if status["edges"]:
         columns = ("Edge server", "Address", "Last report", "Updates", "Refusals")
         tables.append(tabulate(map(_edge, status["edges"]), columns, disable_numparse=True))
+    if status["helpers"]:
+        rows = [(each["id"], _ago(each["seconds_since_poll"])) for each in status["helpers"]]
+        tables.append(tabulate(rows, ("Helper", "Last poll"), disable_numparse=True))
     return Outcome("\n\n".join(tables), status)
 
 
@@ -66,9 +70,12 @@ def _release(status: dict[str, Any]) -> str:
 
 
 def _edge(edge: dict[str, Any]) -> tuple[object, ...]:
-    seconds = edge["seconds_since_report"]
-    heard = "none yet" if seconds is None else f"{seconds} s ago"
+    heard = _ago(edge["seconds_since_report"])
     return edge["name"], edge["url"], heard, edge["updates"], _counts(edge["refusals"])
+
+
+def _ago(seconds: int | None) -> str:
+    return "none yet" if seconds is None else f"{seconds} s ago"
 
 
 def _counts(counts: dict[str, int]) -> str:

@@ -7,10 +7,11 @@ from pathlib import Path
 from bioauth.internal.cli import Outcome, Runner
 from bioauth.internal.errors import MissingExtra
 
-# Each module has `run(folder)`. They load late, so that an edge server needs no torch.
+# Each module has `run(folder)`. They load late, so that only the central server needs torch.
 _SERVICES = {
     "central": ("bioauth_server.central.service", "central"),
     "edge": ("bioauth_server.edge.service", "edge-server"),
+    "helper": ("bioauth_server.helper.service", "edge-server"),
 }
 
 

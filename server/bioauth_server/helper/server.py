@@ -37,6 +37,15 @@ def create_keys(folder: Path) -> Helper:
     return sign(keys, signing_key)
 
 
+def keys_to_hex(helper: Helper) -> str:
+    return (helper.key + helper.mask_key + helper.signature).hex()
+
+
+def keys_from_hex(text: str) -> Helper:
+    data = bytes.fromhex(text)
+    return Helper(key=data[:91], mask_key=data[91:123], signature=data[123:])
+
+
 class HelperServer(LogKeeper):
     """Every method commits before it returns, and may be called again with the same arguments."""
 

@@ -1,4 +1,4 @@
-"""A central server and two edge servers as processes on loopback, with devices to drive them."""
+"""A central server, two edge servers and a helper as processes on loopback, with devices."""
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -20,11 +20,13 @@ from bioauth_protocol.updates import make_update
 from bioauth_protocol.wire import attach, decode, detach, digest
 from bioauth_server.central.config import TOKEN_FILE, Config
 from bioauth_server.edge.config import EdgeConfig
+from bioauth_server.helper.service import HelperConfig
 from bioauth_server.web.config import load_config, write_config
 from tests.e2e.servers.processes import Processes, eventually, free_ports, patch
 
 USER = "wearer"
 MIN_COHORT = 2
+_CONFIGS = {"central": Config, "edge": EdgeConfig, "helper": HelperConfig}
 _PLAIN = httpx.Client(trust_env=False, timeout=60)
 
 
@@ -61,7 +63,7 @@ class Server:
 
     def configure(self, **changes):
         """A dict changes settings within a section."""
-        config = load_config(Config if self._kind == "central" else EdgeConfig, self.folder)
+        config = load_config(_CONFIGS[self._kind], self.folder)
         for name, change in changes.items():
             old = getattr(config, name)
             new = replace(old, **change) if is_dataclass(old) else change
@@ -162,16 +164,17 @@ class Deployment:
         self.folder, self.processes, self.wearers = folder, Processes(folder / "logs"), []
         founded = self.processes.run(
             *("init", folder / "fleet", "--manual", "--task", "roster", "--people", 8),
-            *("--edges", 2, "--port", free_ports(3)[0]),
+            *("--edges", 2, "--helpers", 1, "--port", free_ports(4)[0]),
             *("--min-cohort", MIN_COHORT, "--rounds", 100),
         )
         self.sums = NoteSums(folder / "sums")
         self.sums.file.touch()
         self.central = Server(self.processes, "central", founded["central"], [self.sums])
         self.edges = [Server(self.processes, "edge", facts) for facts in founded["edges"]]
-        for edge in self.edges:
-            edge.configure(poll_seconds=0.2)
-        self.servers = [self.central, *self.edges]
+        self.helper = Server(self.processes, "helper", founded["helpers"][0])
+        for follower in (*self.edges, self.helper):
+            follower.configure(poll_seconds=0.2)
+        self.servers = [self.central, *self.edges, self.helper]
         self.sign_in()
 
     def sign_in(self):

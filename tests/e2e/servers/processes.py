@@ -24,6 +24,7 @@ _FORKING.set_forkserver_preload(
         "bioauth_edge.cli",
         "bioauth_edge.edge_client",
         "bioauth_server.edge.service",
+        "bioauth_server.helper.service",
         "bioauth_server.central.founding",
         "bioauth_server.central.service",
         "opacus.accountants",

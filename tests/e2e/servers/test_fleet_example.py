@@ -9,7 +9,7 @@ EXAMPLE = Path(__file__).resolve().parents[3] / "examples" / "fleet.py"
 
 
 def test_it_reaches_a_login_on_synthetic_people_and_stops_its_servers(tmp_path):
-    ports = free_ports(3)
+    ports = free_ports(4)
     with closing(Processes(tmp_path)) as processes:
         example = processes.launch(
             *("python", EXAMPLE, "--data", tmp_path / "none", "--port", ports[0]),
@@ -20,4 +20,5 @@ def test_it_reaches_a_login_on_synthetic_people_and_stops_its_servers(tmp_path):
 
     for line in ("are synthetic", "Audit: passed", "New model: on 4 devices", "Logins: 4 of 4"):
         assert line in example.output
+    assert "bioauth serve helper" in example.output
     assert not any(map(is_listening, ports))

@@ -1,4 +1,4 @@
-"""A real SuperLink and two SuperNodes on loopback, carrying a federation's round."""
+"""A real SuperLink and three SuperNodes on loopback, carrying a round with a helper."""
 
 import json
 import subprocess
@@ -21,7 +21,7 @@ ENVIRONMENT = {
 class Flower:
     def __init__(self, fleet):
         self._fleet = fleet
-        self._port, self.unused_port, *self._node_ports = free_ports(4)
+        self._port, self.unused_port, *self._node_ports = free_ports(5)
         home = fleet.folder / "flwr-operator"
         home.mkdir()
         (home / "config.toml").write_text(
@@ -35,7 +35,7 @@ class Flower:
         return link
 
     def start_node(self, number):
-        mailbox = self._fleet.edges[number].folder / "mailbox"
+        mailbox = [*self._fleet.edges, self._fleet.helper][number].folder / "mailbox"
         return self._launch(
             f"node-{number}",
             *("flower-supernode", *_on_loopback(self._node_ports[number])),
@@ -68,9 +68,11 @@ def _on_loopback(port):
 def test_a_round_crosses_flower_and_outlives_a_supernode(founded):
     fleet, flower = founded, Flower(founded)
     link = flower.start_link()
-    nodes = [flower.start_node(number) for number in range(2)]
+    nodes = [flower.start_node(number) for number in range(3)]
+    nowhere = f"http://127.0.0.1:{flower.unused_port}"
+    fleet.helper.configure(flower_mailbox="mailbox", central_url=nowhere)
+    fleet.helper.start()
     for edge in fleet.edges:
-        nowhere = f"http://127.0.0.1:{flower.unused_port}"
         edge.configure(flower_mailbox="mailbox", central_url=nowhere, release_at=2)
         edge.start()
     flower.command("run", APP, "--run-config", f'central="{fleet.central.folder}"')
@@ -88,6 +90,7 @@ def test_a_round_crosses_flower_and_outlives_a_supernode(founded):
     result = fleet.result(plan)
 
     assert (fleet.counted(result), result.dropped) == (ids(wearers), ())
+    assert [helper.id.hex() for helper in plan.helpers] == [fleet.helper.id]
     for wearer in wearers:
         wearer.member.sync()
         assert wearer.memory().head.state == result.state != plan.state

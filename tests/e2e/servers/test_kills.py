@@ -9,7 +9,7 @@ from tests.e2e.servers.deployment import ids, send
 from tests.e2e.servers.processes import Kill, eventually
 
 EDGE, CENTRAL = "bioauth_server.edge", "bioauth_server.central"
-DEVICE = "bioauth_edge.device"
+DEVICE, HELPER = "bioauth_edge.device", "bioauth_server.helper.server"
 
 EDGE_STAGES = {
     "taking the plan": Kill("after", "bioauth_server.storage.log:Log.append"),
@@ -25,15 +25,20 @@ CENTRAL_STAGES = {
     "after the plan": Kill("after", f"{CENTRAL}.server:CentralServer.open_round"),
     "storing a cohort": Kill("after", f"{CENTRAL}.cohorts:Cohorts.keep"),
     "before acknowledging": Kill("after", f"{CENTRAL}.server:CentralServer.submit"),
+    "storing a mask": Kill("after", f"{CENTRAL}.cohorts:Cohorts.keep_mask"),
     "after decrypting": Kill("after", f"{CENTRAL}.cohorts:Cohorts.tally"),
     "before the result commits": Kill("after", f"{CENTRAL}.cohorts:Cohorts.discard"),
     "before destroying the key": Kill(
         "before", f"{CENTRAL}.keys:Keys.destroy_round_keys", spared_calls=1
     ),
 }
+HELPER_STAGES = {
+    "before noting the devices": Kill("before", f"{HELPER}:HelperServer._reserve"),
+    "before sending the mask": Kill("after", f"{HELPER}:HelperServer.answer"),
+}
 DEVICE_STAGES = {
     "taking the plan": Kill("before", "bioauth_edge.device_state:Journal.save"),
-    "sealing": Kill("after", f"{DEVICE}:Device._seal"),
+    "encrypting": Kill("after", f"{DEVICE}:make_update"),
     "after the charge": Kill("after", f"{DEVICE}:Device.contribute"),
     "before the acknowledgement": Kill("before", f"{DEVICE}:Device.confirm"),
     "after the acknowledgement": Kill("after", f"{DEVICE}:Device.confirm"),
@@ -67,6 +72,12 @@ def test_an_edge_server_killed(fleet, stage):
 @pytest.mark.parametrize("stage", CENTRAL_STAGES)
 def test_the_central_server_killed(fleet, stage):
     with one_whole_round(fleet), fleet.central.dying(CENTRAL_STAGES[stage]):
+        fleet.play_round()
+
+
+@pytest.mark.parametrize("stage", HELPER_STAGES)
+def test_the_helper_killed(fleet, stage):
+    with one_whole_round(fleet), fleet.helper.dying(HELPER_STAGES[stage]):
         fleet.play_round()
 
 
