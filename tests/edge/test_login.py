@@ -107,7 +107,8 @@ def test_wrong_proofs_are_refused_and_store_nothing(site):
     verify(site, text, proof(key, text))
 
 
-def test_a_revoked_key_cannot_log_in_nor_any_once_the_registry_is_stale(site):
+def test_a_revoked_key_cannot_log_in_nor_any_once_the_registry_is_stale(make_site):
+    site = make_site(login=LoginConfig(stale_seconds=3600))
     lost, other = site.joined_key(), site.joined_key()
     site.central.revoke(digest(lost.public_key))
     site.relay.step()
@@ -118,6 +119,40 @@ def test_a_revoked_key_cannot_log_in_nor_any_once_the_registry_is_stale(site):
         log_in(site, other)
     site.relay.step()
     log_in(site, other)
+
+
+def test_logins_go_on_through_a_central_outage_with_warnings_until_they_stop(site, caplog):
+    key = site.joined_key()
+    site.central_serving.close()
+    site.skew = 2 * 3600
+    answer = log_in(site, key)
+    assert answer["registry_age"] == pytest.approx(2 * 3600, abs=120)
+    assert "Logins stop at" in answer["warning"]
+    for _ in range(2):
+        with refused("unreachable"):
+            site.relay.step()
+    assert [each.message for each in caplog.records].count("logins_at_risk") == 1
+    health = site.client.json("GET", "/v1/login/health")
+    assert health["seconds_left"] == pytest.approx(70 * 3600, abs=120)
+    assert site.client.json("GET", "/v1/status")["logins_stop"] == health["logins_stop"]
+
+    site.skew = 73 * 3600
+    with refused("unavailable"):
+        log_in(site, key)
+    assert site.http.get("/v1/login/health").status_code == 503
+    assert "bioauth_login_seconds_left 0.0" in site.http.get("/metrics").text
+
+
+def test_a_revoked_edge_server_approves_no_login(site):
+    key, text = site.joined_key(), challenge(site)
+    site.central.revoke(site.edge.id)
+    site.relay.follow()
+    with refused("unavailable"):
+        verify(site, text, proof(key, text))
+    with refused("unavailable"):
+        challenge(site)
+    for path in ("/healthz", "/v1/login/health"):
+        assert "revoked" in site.http.get(path).json()["message"]
 
 
 def test_a_device_cannot_fill_the_disk(site, monkeypatch):

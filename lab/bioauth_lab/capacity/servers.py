@@ -66,14 +66,16 @@ def wait_until(condition: Callable[[], object], what: str) -> None:
 
 @contextmanager
 def federation(folder: Path) -> Iterator[tuple[Server, Server]]:
-    """The central server and one edge server, on their default settings but for the rate limit."""
+    """A central and an edge server, on their default settings but for one address's limits."""
     central_port, edge_port = _free_ports()
     command(
         "init", folder, "--manual", "--edges=1", "--port", central_port, "--edge-ports", edge_port
     )
     config = load_config(EdgeConfig, folder / "edge-1")
     # Every device here has the same address.
-    unlimited = replace(config, http=replace(config.http, requests_per_second=1e6))
+    unlimited = replace(
+        config, http=replace(config.http, requests_per_second=1e6, address_share=1.0)
+    )
     write_config(unlimited, folder / "edge-1", "A benchmark's edge server.")
     with (
         _serving("central", folder / "central", central_port) as central,

@@ -10,10 +10,19 @@ from fastapi import FastAPI, Path, Request
 from bioauth_protocol.erasure_request import MAX_REQUEST_BYTES
 from bioauth_protocol.errors import Refused
 from bioauth_protocol.messages import MAX_UPLOAD_BYTES
+from bioauth_server.edge.login import Freshness
 from bioauth_server.edge.login_routes import login_router
 from bioauth_server.edge.relay import Relay
 from bioauth_server.edge.server import EdgeServer
-from bioauth_server.web.app import _GATE, TAKES_BYTES, BytesResponse, body, create_app
+from bioauth_server.web.app import (
+    _GATE,
+    TAKES_BYTES,
+    BytesResponse,
+    address_of,
+    body,
+    create_app,
+    routine,
+)
 from bioauth_server.web.config import Http
 from bioauth_server.web.log_routes import log_router
 from bioauth_server.web.metrics import Metrics
@@ -23,6 +32,8 @@ _MAX_JOIN_BYTES = 4096
 # Writers take turns, so more threads would add memory and no speed.
 _ADDING_THREADS = 2
 _JOINING_THREADS = 4
+_NOT_NOW = ("wrong_round", "round_closed", "not_selected", "unknown_key")
+"""What a device that polls is told until a round opens that it can take part in."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +58,8 @@ class EdgeStatus:
     problem: str | None
     """Why the last exchange with the central server failed, if it did."""
     refusals: dict[str, int]
+    logins_stop: int
+    """When logins will stop unless the central server is reached, in seconds since 1970."""
 
 
 def edge_app(
@@ -57,6 +70,8 @@ def edge_app(
     problem: Callable[[], str | None],
 ) -> FastAPI:
     def check_health() -> None:
+        server.check_writable()
+        server.logins.check_not_revoked()
         if (code := problem()) or not server.head.length:
             raise Refused("unavailable", f"Not following the central server: {code or 'starting'}.")
 
@@ -68,6 +83,8 @@ def edge_app(
     metrics.gauge("round", "The latest round that was opened.", lambda: server.head.round)
     metrics.gauge("round_updates", "Updates held for the open round.", server.update_count)
     metrics.gauge("central_in_touch", "1 if the last exchange worked.", lambda: not problem())
+
+    metrics.gauges(lambda: _login_figures(server.logins.freshness()))
 
     @app.get("/v1/status")
     def read_status() -> EdgeStatus:
@@ -82,25 +99,39 @@ def edge_app(
             updates=server.update_count(),
             problem=problem(),
             refusals=metrics.refusals(),
+            logins_stop=server.logins.freshness().logins_stop,
         )
 
     return app
+
+
+def _login_figures(freshness: Freshness) -> dict[str, tuple[str, float]]:
+    return {
+        "registry_age_seconds": ("Since the central server was last reached.", freshness.age),
+        "login_seconds_left": ("Until logins stop, if it isn't reached.", freshness.seconds_left),
+    }
 
 
 def _add_device_routes(app: FastAPI, server: EdgeServer, relay: Relay) -> None:
     adding, joining = CapacityLimiter(_ADDING_THREADS), CapacityLimiter(_JOINING_THREADS)
 
     @app.post("/v1/joins", openapi_extra=TAKES_BYTES)
-    async def join(message: Annotated[bytes, body(_MAX_JOIN_BYTES)]) -> Joined:
+    async def join(request: Request, message: Annotated[bytes, body(_MAX_JOIN_BYTES)]) -> Joined:
         """Pass a join request on to the central server."""
-        return Joined((await to_thread.run_sync(relay.join, message, limiter=joining)).hex())
+        address = address_of(request.scope)
+        device = await to_thread.run_sync(relay.join, message, address, limiter=joining)
+        return Joined(device.hex())
 
     @app.post("/v1/erasures", openapi_extra=TAKES_BYTES)
-    async def forget(message: Annotated[bytes, body(MAX_REQUEST_BYTES)]) -> dict[str, str]:
+    async def forget(
+        request: Request, message: Annotated[bytes, body(MAX_REQUEST_BYTES)]
+    ) -> dict[str, str]:
         """Pass a request to be forgotten on to the central server."""
-        return {"order": (await to_thread.run_sync(relay.forget, message, limiter=joining)).hex()}
+        address = address_of(request.scope)
+        order = await to_thread.run_sync(relay.forget, message, address, limiter=joining)
+        return {"order": order.hex()}
 
-    @app.get("/v1/admission/{device}")
+    @app.get("/v1/admission/{device}", dependencies=[routine(*_NOT_NOW)])
     def read_admission(device: Annotated[str, Path(pattern="^[0-9a-f]{64}$")]) -> OpenRound:
         """The round that would take this device's update. A device asks before it spends budget."""
         plan = server.admitting(bytes.fromhex(device))

@@ -15,9 +15,14 @@ _DAY = 24 * 3600
 class LoginConfig:
     challenge_seconds: int = setting(120, "How long a challenge can be used.", within=(1, 600))
     stale_seconds: int = setting(
-        3600,
+        3 * _DAY,
         "Logins stop once the central server has been out of reach for this long, since a key "
         "may have been revoked meanwhile.",
+        within=(60, 365 * _DAY),
+    )
+    warn_seconds: int = setting(
+        300,
+        "After this long out of reach, each answer to a login and the log say when they stop.",
         within=(60, 365 * _DAY),
     )
     identity_check: bool = setting(
@@ -51,8 +56,8 @@ class EdgeConfig:
     )
     release_at: int = setting(
         0,
-        "End a round here once it has this many updates, and at least the plan's least cohort. "
-        "With 0, wait for the deadline or the central server's word.",
+        "End a round here at this many updates, and at least the plan's minimum cohort size. "
+        "With 0, wait for the deadline or until the central server asks.",
         within=(0, 2**20),
     )
     http: Http = field(default_factory=Http)

@@ -1,4 +1,4 @@
-"""The two routes by which an app's back end logs a wearer in."""
+"""The routes by which an app's back end logs a wearer in."""
 
 from typing import Annotated
 
@@ -8,7 +8,8 @@ from pydantic import BaseModel, Field
 from bioauth_protocol.crypto.quantise import LIMIT
 from bioauth_protocol.http.identity import MAX_EMBEDDING_SIZE
 from bioauth_protocol.http.login import AUDIENCE_PATTERN, CHALLENGE_PATTERN
-from bioauth_server.edge.login import Challenge, Login, Logins
+from bioauth_server.edge.login import Challenge, Freshness, Login, Logins
+from bioauth_server.web.app import routine
 
 _Value = Annotated[int, Field(ge=-LIMIT, le=LIMIT, strict=True)]
 
@@ -32,11 +33,11 @@ def login_router(logins: Logins) -> APIRouter:
     router = APIRouter()
 
     @router.post("/v1/login/challenges")
-    async def issue_challenge(request: ChallengeRequest) -> Challenge:
+    def issue_challenge(request: ChallengeRequest) -> Challenge:
         """A challenge for one login to the app that `audience` names."""
         return logins.challenge(request.audience)
 
-    @router.post("/v1/login/verify")
+    @router.post("/v1/login/verify", response_model_exclude_none=True)
     def verify_login(request: LoginRequest) -> Login:
         """Check a device's proof, and spend the challenge."""
         proof = request.proof
@@ -44,5 +45,10 @@ def login_router(logins: Logins) -> APIRouter:
         return logins.verify(
             request.audience, request.challenge, device, signature, proof.embedding
         )
+
+    @router.get("/v1/login/health", dependencies=[routine("unavailable")])
+    def login_health() -> Freshness:
+        """Whether logins work. Unlike /healthz, it passes while the central server is down."""
+        return logins.check_health()
 
     return router

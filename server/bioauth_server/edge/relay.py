@@ -13,12 +13,9 @@ from bioauth_protocol.records import Plan
 from bioauth_protocol.signing import check_signature
 from bioauth_protocol.wire import decode, digest
 from bioauth_server.edge.cache import AttachmentCache
+from bioauth_server.edge.forwarding import ForwardingLimits
 from bioauth_server.edge.server import EdgeServer
-from bioauth_server.web.limits import RateLimiter
 from bioauth_server.web.logs import log_event
-
-_JOINS_A_SECOND = 25
-"""Only the central server can tell a forged invite, and a flood mustn't crowd out the cohorts."""
 
 
 class Relay:
@@ -35,10 +32,10 @@ class Relay:
         self._server, self._central = server, central
         self._release_at, self._refusals = release_at, refusals
         self._delivered: dict[bytes, int] = {}
-        self._following, self._counting = threading.Lock(), threading.Lock()
-        self._joins = RateLimiter(_JOINS_A_SECOND)
+        self._following, self._forwarding = threading.Lock(), ForwardingLimits()
 
     def step(self) -> None:
+        self._server.logins.warn_if_stale()
         self.follow()
         plan = self._server.head.plan
         if plan and self._is_due(plan):
@@ -55,23 +52,31 @@ class Relay:
             self.attachments.delete_the_erased()
             self._server.logins.note_log_checked(grew=self._server.head.length > before)
 
-    def join(self, message: bytes) -> bytes:
+    def join(self, message: bytes, address: str = "") -> bytes:
         """Pass a device's request on, and return its id once this server knows it too."""
         request = decode(JoinRequest, message)
         check_signature(request, request.key)
-        with self._counting:
-            self._joins.charge("")
-        self._central.send("POST", "/v1/joins", message)
+        device = digest(request.key)
+        is_new = self._server.member(device) is None
+        self._forwarding.admit(address, message)
+        try:
+            self._central.send("POST", "/v1/joins", message)
+        except Refused as refusal:
+            self._forwarding.remember(message, refusal)
+            raise
+        if is_new:
+            self._forwarding.refund(address)
         self.follow()
-        return digest(request.key)
+        return device
 
     def _take(self, page: list[bytes]) -> None:
         self.attachments.mirror(page)
         self._server.follow(page)
 
-    def forget(self, message: bytes) -> bytes:
+    def forget(self, message: bytes, address: str = "") -> bytes:
         """Pass on a device's request to be forgotten, and return its order's id."""
         request = self._server.check_forget_request(message)
+        self._forwarding.admit(address, message)
         self._central.send("POST", "/v1/erasures", message)
         self.follow()  # so that a key which has left stops working here at once
         return request.order

@@ -56,7 +56,7 @@ class EdgeServer(LogKeeper):
         self._key = ServerKey.load(key_file)
         self.public_key = self._key.public_key
         self.id = digest(self.public_key)
-        self.logins = Logins(self._database, login or LoginConfig(), clock)
+        self.logins = Logins(self._database, self.id, login or LoginConfig(), clock)
 
     @classmethod
     def from_config(

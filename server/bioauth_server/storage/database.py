@@ -1,5 +1,8 @@
 """A server's database: SQLite in its folder, or PostgreSQL by URL."""
 
+import math
+import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,8 +15,12 @@ from alembic.util import CommandError
 
 from bioauth.internal.errors import InputError
 from bioauth_protocol.errors import StateError
+from bioauth_server.storage.tables import table
 
 _LOCK_SECONDS = 60
+_PROBE_LOCK_SECONDS = 2
+_PROBE_INTERVAL_SECONDS = 1
+_VERSION = table("alembic_version", "version_num")
 
 
 class Database:
@@ -23,6 +30,9 @@ class Database:
         if url is None:
             file.parent.mkdir(parents=True, exist_ok=True)
         self._engine = _engine(url or sql.URL.create("sqlite", database=str(file)))
+        self._probing, self._probed = threading.Lock(), -math.inf
+        self._fault: StateError | None = None
+        self._is_writing, self._written = False, -math.inf
         try:
             self._migrate(migrations)
         except StateError:
@@ -33,23 +43,59 @@ class Database:
     def writing(self) -> Iterator[sql.Connection]:
         """A transaction that is on disk when the block ends, and undone if the block raises."""
         with self._transaction(write=True) as connection:
-            yield connection
+            self._is_writing = True
+            try:
+                yield connection
+            finally:
+                self._is_writing, self._written = False, time.monotonic()
 
     @contextmanager
     def reading(self) -> Iterator[sql.Connection]:
         with self._transaction(write=False) as connection:
             yield connection
 
+    def check_writable(self) -> None:
+        """Commit a small write, at most once a second however many ask.
+
+        Raises:
+            StateError: Another program holds the write lock, or the write failed.
+        """
+        with self._probing:
+            if time.monotonic() - self._probed > _PROBE_INTERVAL_SECONDS:
+                self._fault, self._probed = self._probe(), time.monotonic()
+            if self._fault:
+                raise StateError(str(self._fault), code=self._fault.code)
+
     def close(self) -> None:
         self._engine.dispose()
 
+    def _probe(self) -> StateError | None:
+        began, locked = time.monotonic(), False
+        if self._is_writing:
+            return None
+        try:
+            with self._transaction(write=True, lock_seconds=_PROBE_LOCK_SECONDS) as connection:
+                locked = True
+                # SQLite writes nothing for an update that changes nothing.
+                version = connection.execute(_VERSION.select()).scalar_one()
+                connection.execute(_VERSION.delete())
+                connection.execute(_VERSION.insert().values(version_num=version))
+        except StateError as error:
+            behind_own_writes = not locked and (self._is_writing or self._written > began)
+            return None if behind_own_writes else error
+        return None
+
     @contextmanager
-    def _transaction(self, *, write: bool) -> Iterator[sql.Connection]:
+    def _transaction(
+        self, *, write: bool, lock_seconds: int | None = None
+    ) -> Iterator[sql.Connection]:
         try:
             with self._engine.begin() as connection:
                 if self._engine.name == "sqlite":
-                    connection.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN")
+                    _begin_sqlite(connection, write, lock_seconds)
                 elif write:
+                    if lock_seconds:
+                        connection.exec_driver_sql(f"SET LOCAL lock_timeout = '{lock_seconds}s'")
                     connection.exec_driver_sql("SELECT pg_advisory_xact_lock(1)")
                 yield connection
         except sql.exc.DatabaseError as error:
@@ -90,6 +136,16 @@ def _engine(url: str | sql.URL) -> sql.Engine:
     engine = sql.create_engine(url, connect_args=options, hide_parameters=True)
     sql.event.listen(engine, "connect", _make_durable)
     return engine
+
+
+def _begin_sqlite(connection: sql.Connection, write: bool, lock_seconds: int | None) -> None:
+    if lock_seconds:
+        connection.exec_driver_sql(f"PRAGMA busy_timeout = {1000 * lock_seconds}")
+    try:
+        connection.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN")
+    finally:
+        if lock_seconds:  # the connection goes back to a pool
+            connection.exec_driver_sql(f"PRAGMA busy_timeout = {1000 * _LOCK_SECONDS}")
 
 
 def _make_durable(connection: Any, _record: Any) -> None:

@@ -105,6 +105,14 @@ class LogKeeper:
         with self._database.reading() as connection:
             return Log(connection).head()
 
+    def member(self, member_id: bytes) -> RegisteredDevice | None:
+        with self._database.reading() as connection:
+            return Log(connection).member(member_id)
+
+    def check_writable(self) -> None:
+        """Raise StateError if the database is locked, or can't be written."""
+        self._database.check_writable()
+
     def records(self, start: int = 0) -> Iterator[bytes]:
         """The log's lines from index `start`, read a page at a time."""
         start = max(start, 0)

@@ -60,7 +60,7 @@ def setting(default: T, comment: str, *, within: tuple[float, float] | None = No
 
 @dataclass(frozen=True, kw_only=True)
 class Http:
-    """The [http] section of either server."""
+    """The [http] section of every server."""
 
     host: str = setting("127.0.0.1", "Any address but loopback needs TLS, or behind_proxy.")
     port: int = setting(8470, "With 0, the system picks one, and the log tells.", within=(0, 65535))
@@ -72,6 +72,11 @@ class Http:
     )
     requests_per_second: float = setting(
         100.0, "For each client address, with bursts of four seconds' worth.", within=(0.25, 1e6)
+    )
+    address_share: float = setting(
+        0.125,
+        "The part of the connections, and of the upload buffer, that one client address may hold.",
+        within=(0.001, 1),
     )
     read_seconds: float = setting(
         10.0, "How long a client may take over its headers, or stall in a body.", within=(0.1, 600)

@@ -1,6 +1,8 @@
-"""Limits on a connection before any app sees a request. uvicorn would wait for headers forever."""
+"""Timeouts on a connection before any app sees a request. uvicorn would wait for ever."""
 
 import asyncio
+from collections.abc import Mapping
+from contextlib import suppress
 from http import HTTPStatus
 from typing import Any
 
@@ -8,24 +10,29 @@ import h11
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from bioauth_server.web.errors import ProblemResponse
+from bioauth_server.web.listener import ClientSocket
 
-MAX_CONNECTIONS = 900  # below the usual limit of 1,024 open files
 _UNREAD_RESPONSE_SECONDS = 120
 
 
-def impatient_protocol(patience: float) -> type[asyncio.Protocol]:
-    return type("Impatient", (_Connection,), {"patience": patience})
+def protocol_with_timeouts(
+    read_seconds: float, clients: Mapping[int, ClientSocket]
+) -> type[asyncio.Protocol]:
+    """uvicorn's HTTP protocol, which also tells each of `clients` how to know that it is idle."""
+    return type("Connection", (_Connection,), {"read_seconds": read_seconds, "clients": clients})
 
 
 class _Connection(H11Protocol):
-    patience: float
+    read_seconds: float
+    clients: Mapping[int, ClientSocket]
     _read_timer: asyncio.TimerHandle | None = None
     _write_timer: asyncio.TimerHandle | None = None
 
     def connection_made(self, transport: Any) -> None:
         super().connection_made(transport)
-        if len(self.connections) > MAX_CONNECTIONS:
-            self._refuse("busy", "The server has too many connections. Try again shortly.")
+        accepted = transport.get_extra_info("socket")
+        if accepted and (client := self.clients.get(accepted.fileno())):
+            client.is_idle = self._is_idle
         self._await_request()
 
     def on_response_complete(self) -> None:
@@ -49,10 +56,20 @@ class _Connection(H11Protocol):
     def send_400_response(self, msg: str) -> None:
         self._refuse("malformed", "The request isn't HTTP/1.1, or its headers are too long.")
 
+    def _is_idle(self) -> bool:
+        answering = self.cycle and not self.cycle.response_complete
+        return not (answering or self._is_sending())
+
+    def _is_sending(self) -> bool:
+        # A TLS transport that has been closed twice no longer knows its buffer.
+        with suppress(AttributeError):
+            return self.transport.get_write_buffer_size() > 0
+        return False
+
     def _await_request(self) -> None:
         if self._read_timer:
             self._read_timer.cancel()
-        self._read_timer = self.loop.call_later(self.patience, self._check_progress)
+        self._read_timer = self.loop.call_later(self.read_seconds, self._check_progress)
 
     def _check_progress(self) -> None:
         if self.cycle and not self.cycle.response_complete:

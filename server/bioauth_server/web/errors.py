@@ -1,6 +1,5 @@
 """From an exception to a status and a body of the form {"error": code, "message": text}."""
 
-import logging
 from dataclasses import dataclass
 
 from fastapi.exceptions import RequestValidationError
@@ -9,7 +8,6 @@ from starlette.responses import JSONResponse
 
 from bioauth.internal.errors import BioAuthError
 from bioauth_protocol.errors import StateError
-from bioauth_server.web.logs import log_crash, log_event
 
 _CODES_BY_STATUS = {
     401: "unauthenticated",
@@ -49,10 +47,13 @@ class ProblemResponse(JSONResponse):
         super().__init__({"error": code, "message": printable}, status, _HEADERS.get(status))
 
 
+def is_storage_failure(error: Exception) -> bool:
+    return isinstance(error, StateError | OSError)
+
+
 def response_for(error: Exception) -> ProblemResponse:
-    if isinstance(error, StateError | OSError):
+    if is_storage_failure(error):
         # These name the server's own paths and database, which is for its operator alone.
-        log_event("storage_failed", level=logging.ERROR, message=str(error))
         return ProblemResponse("unavailable", "The server's storage failed. Try again later.")
     if isinstance(error, BioAuthError):
         return ProblemResponse(error.code, str(error))
@@ -64,5 +65,4 @@ def response_for(error: Exception) -> ProblemResponse:
         response = ProblemResponse(code, f"{error.detail}. /openapi.json lists the routes.")
         response.headers.update(error.headers or {})
         return response
-    log_crash("request_crashed", error)
     return ProblemResponse("internal_error", "The server has a bug. Its log says where.", 500)

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Path, Query
 
 from bioauth_protocol.attachments import Fetch
 from bioauth_protocol.wire import MAX_MESSAGE_BYTES
-from bioauth_server.web.app import BytesResponse
+from bioauth_server.web.app import BytesResponse, routine
 
 PAGE_LINES = 500
 PAGE_BYTES = 4 * MAX_MESSAGE_BYTES
@@ -27,7 +27,8 @@ def log_router(records: Callable[[int], Iterable[bytes]], attachment: Fetch) -> 
             page += line + b"\n"
         return BytesResponse(bytes(page), headers={"Cache-Control": "no-store"})
 
-    @router.get("/v1/attachments/{name}")
+    # A follower that is behind asks for attachments that a later record has deleted.
+    @router.get("/v1/attachments/{name}", dependencies=[routine("missing_attachment")])
     def read_attachment(name: Annotated[str, Path(pattern="^[0-9a-f]{64}$")]) -> BytesResponse:
         """The file that a record names by this SHA-256."""
         return BytesResponse(attachment(bytes.fromhex(name)))

@@ -2,9 +2,13 @@
 
 import json
 import logging
+import time
 import traceback
+from collections import Counter
+from collections.abc import Callable
 from datetime import UTC, datetime
 
+LINES_A_MINUTE = 10
 _LOGGER = logging.getLogger("bioauth")
 
 
@@ -14,6 +18,29 @@ def log_event(event: str, /, *, level: int = logging.INFO, **details: object) ->
 
 def log_crash(event: str, error: BaseException) -> None:
     _LOGGER.error(event, exc_info=error)
+
+
+class Sampler:
+    """Bounds the lines that clients can cause. Metrics still count every occurrence."""
+
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self._clock, self._began = clock, clock()
+        self._seen: Counter[str] = Counter()
+
+    def admits(self, cause: str) -> bool:
+        """Whether to log this occurrence: only the first few of each cause in a minute."""
+        self.flush()
+        self._seen[cause] += 1
+        return self._seen[cause] <= LINES_A_MINUTE
+
+    def flush(self) -> None:
+        """Once a minute has passed, log how many lines it left out."""
+        if self._clock() - self._began < 60:
+            return
+        left_out = {key: n - LINES_A_MINUTE for key, n in self._seen.items() if n > LINES_A_MINUTE}
+        if left_out:
+            log_event("lines_left_out", counts=left_out)
+        self._began, self._seen = self._clock(), Counter()
 
 
 def start_logging() -> None:

@@ -16,6 +16,9 @@ class Metrics:
         ProcessCollector(registry=self.registry)
         self._requests = self.counter("http_requests", "Requests answered.", "route", "status")
         self._refusals = self.counter("refusals", "Requests refused, by cause.", "code")
+        self.dropped_connections = self.counter(
+            "connections_dropped", "Connections closed to keep each address to its share."
+        )
         self._seconds = Histogram(
             "bioauth_http_request_seconds", "Time to answer.", ["route"], registry=self.registry
         )

@@ -12,11 +12,13 @@ from pathlib import Path
 import uvicorn
 from fastapi import FastAPI
 from filelock import FileLock, Timeout
+from uvicorn.middleware.proxy_headers import _TrustedHosts
 
 from bioauth.internal.errors import BioAuthError, InputError
 from bioauth_protocol.http.address import checked_url, is_loopback
 from bioauth_server.web.config import ConfigError, Http, url_of
-from bioauth_server.web.connection import impatient_protocol
+from bioauth_server.web.connection import protocol_with_timeouts
+from bioauth_server.web.listener import Listener
 from bioauth_server.web.logs import log_crash, log_event, start_logging
 
 _SHUTDOWN_SECONDS = 20
@@ -97,20 +99,25 @@ def serve(app: FastAPI, http: Http, folder: Path, worker: Worker) -> None:
     """Returns once the requests and the worker's step that were in progress have finished."""
     check_exposure(http)
     start_logging()
-    server = uvicorn.Server(_configure(app, http, folder))
-    # uvicorn raises the signal again after its shutdown, which by default would skip ours.
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: setattr(server, "should_exit", True))
-    with _listen(http) as listener, worker.running():
-        log_event("listening", url=url_of(http, listener.getsockname()[1]), server=app.title)
-        server.run(sockets=[listener])
+    proxies = _TrustedHosts(http.proxy_addresses) if http.behind_proxy else ()
+    on_drop = app.state.metrics.dropped_connections.inc
+    with Listener(_listen(http), http.address_share, proxies, on_drop) as listener:
+        config = _configure(app, http, folder)
+        config.http_protocol_class = protocol_with_timeouts(http.read_seconds, listener.clients)
+        server = uvicorn.Server(config)
+        # uvicorn raises the signal again after its shutdown, which by default would skip ours.
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda *_: setattr(server, "should_exit", True))
+        with worker.running():
+            log_event("listening", url=url_of(http, listener.getsockname()[1]), server=app.title)
+            server.run(sockets=[listener])
     log_event("stopped")
 
 
 def _configure(app: FastAPI, http: Http, folder: Path) -> uvicorn.Config:
     config = uvicorn.Config(
         app,
-        http=impatient_protocol(http.read_seconds),
+        http="h11",
         ws="none",
         loop="asyncio",
         lifespan="off",

@@ -25,7 +25,9 @@ class Stage:
         self.folder, self.clock, self.edges = folder, Clock(), [ServerKey(), ServerKey()]
         state = LinearTask().start({}, classes=1)
         config = Config(rounds=rules, privacy=PRIVACY)
-        self.central = module.Central(folder, config, first_state=state, clock=self.clock)
+        self.central = module.ManagedCentralServer(
+            folder, config, first_state=state, clock=self.clock
+        )
         self.scheduler = Scheduler(self.central)
         for key in self.edges:
             self.central.add_edge(key.public_key, "http://127.0.0.1:1")

@@ -33,6 +33,10 @@ def run(folder):
             raise ValueError(message)
         return message
 
+    @app.post("/store")
+    def store():
+        (folder / "missing" / "file").touch()
+
     @app.get("/slow")
     def slow():
         log_event("slow")

@@ -18,8 +18,9 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from bioauth_server.web import serving
+from bioauth_server.web.body import MAX_JSON_BYTES
 from bioauth_server.web.config import Http, write_config
-from bioauth_server.web.limits import MAX_JSON_BYTES, RateLimiter
+from bioauth_server.web.shares import RateLimiter
 from tests.e2e.servers.processes import eventually
 from tests.federation.refusal import refused
 from tests.server.web import echo

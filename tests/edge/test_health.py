@@ -1,0 +1,108 @@
+"""What /healthz and the refusal counts say, and what floods of forwarded requests can't do."""
+
+import sqlite3
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from bioauth_edge.device import join_request
+from bioauth_protocol.errors import Refused
+from bioauth_protocol.http.invite_token import InviteToken
+from bioauth_protocol.messages import Invite
+from bioauth_protocol.signing import ServerKey
+from bioauth_protocol.wire import decode, digest
+from bioauth_server import edge
+from bioauth_server.edge import forwarding
+from bioauth_server.storage import database
+from bioauth_server.web.shares import RateLimiter
+from tests.edge.sites import Site
+from tests.federation.postgres import postgres
+from tests.federation.refusal import refused
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    with Site(tmp_path_factory.mktemp("health") / "site") as site:
+        yield site
+
+
+@pytest.fixture(autouse=True)
+def quick_probes(monkeypatch):
+    monkeypatch.setattr(database, "_PROBE_INTERVAL_SECONDS", 0)
+    monkeypatch.setattr(database, "_PROBE_LOCK_SECONDS", 1)
+
+
+@pytest.mark.parametrize("kind", ["edge"])
+def test_health_fails_while_the_database_is_locked_or_writes_fail(site, kind):
+    client = site.client if kind == "edge" else site.upstream
+    with closing(sqlite3.connect(site.folder / kind / f"{kind}.db", isolation_level=None)) as other:
+        for breaks, mends in [
+            ("BEGIN IMMEDIATE", "ROLLBACK"),
+            (
+                "CREATE TRIGGER broken BEFORE INSERT ON alembic_version "
+                "BEGIN SELECT RAISE(ABORT, 'disk full'); END",
+                "DROP TRIGGER broken",
+            ),
+        ]:
+            other.execute(breaks)
+            with refused("unavailable"):
+                client.send("GET", "/healthz")
+            other.execute(mends)
+            client.send("GET", "/healthz")
+    assert "unavailable" not in client.json("GET", "/v1/status")["refusals"]
+
+
+def test_a_lock_on_postgresql_fails_health_unless_it_is_the_servers_own(tmp_path):
+    migrations = Path(edge.__file__).parent / "migrations"
+    with postgres() as new_url:
+        url = new_url()
+        own, other = (database.Database(tmp_path, url, migrations=migrations) for _ in range(2))
+        with closing(own), closing(other):
+            with other.writing():
+                other.check_writable()
+                with refused("database_error"):
+                    own.check_writable()
+            own.check_writable()
+
+
+def test_polling_and_catching_up_are_not_refusals(site):
+    before = site.client.json("GET", "/v1/status")["refusals"]
+    with refused("wrong_round"):
+        site.client.send("GET", f"/v1/admission/{digest(site.joined_key().public_key).hex()}")
+    for client in (site.client, site.upstream):
+        with refused("missing_attachment"):
+            client.attachment(bytes(32))
+    assert site.client.json("GET", "/v1/status")["refusals"] == before
+    assert "missing_attachment" not in site.status()["refusals"]
+
+
+def test_forged_joins_starve_no_real_one(site, monkeypatch):
+    def stopped(rate, **options):
+        return RateLimiter(rate, lambda: 0.0, **options)
+
+    def outcome(message, address):
+        try:
+            site.relay.join(message, address)
+        except Refused as refusal:
+            return refusal.code
+        return "joined"
+
+    def request(**changes):
+        invite = decode(Invite, InviteToken.from_text(site.invite()).invite)
+        return join_request(replace(invite, **changes), ServerKey())
+
+    monkeypatch.setattr(forwarding, "RateLimiter", stopped)
+    monkeypatch.setattr(site, "relay", site.new_relay())
+    forged = request(secret=bytes(32))
+    assert {outcome(forged, "192.0.2.1") for _ in range(200)} == {"bad_invite"}
+    assert site.status()["refusals"]["bad_invite"] == 1
+    assert {outcome(request(), "192.0.2.1") for _ in range(15)} == {"joined"}
+
+    invite = Invite(federation=site.central.federation, id=bytes(16), secret=bytes(32))
+    fresh = [outcome(join_request(invite, ServerKey()), "192.0.2.2") for _ in range(100)]
+    assert (fresh.count("bad_invite"), fresh.count("rate_limited")) == (12, 88)
+    assert outcome(request(), "192.0.2.3") == "joined"
