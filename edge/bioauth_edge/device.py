@@ -66,6 +66,11 @@ class Device:
             charges = memory.ledger.device if recording is None else memory.ledger.of(recording)
         return spent(charges, self._policy.delta)
 
+    def spent_in_period(self) -> Spent:
+        """What counts against the wearer's budget now. Less than `spent` once it has renewed."""
+        charges = self._policy.current_charges(self.ledger, self._clock())
+        return spent(charges, self._policy.delta)
+
     def join(self, message: bytes, key: Signer) -> bytes:
         """Trust the invite's federation, and return the request to send. The ledger stays."""
         invite = decode(Invite, message)
@@ -90,7 +95,7 @@ class Device:
         A missing attachment is forgiven only if `lines` go on to an erasure, which explains it.
         """
         with self._journal.locked() as before:
-            memory, head, missing = before, _joined(before), None
+            memory, head, missing = self._stamped(before), _joined(before), None
             try:
                 for record in unseen(head, lines):
                     earlier, head = head, advance(head, record)
@@ -175,8 +180,8 @@ class Device:
     ) -> bytes:
         """The encrypted update for the open round, for the edge server whose id is `edge`.
 
-        `recordings` maps each recording's id, which must stay the same for life, to its beats.
-        A round is charged and encrypted once: later calls return the same bytes.
+        `recordings` maps each recording's id, which must stay the same for life, to its beats,
+        oldest first. A round is charged and encrypted once: later calls return the same bytes.
         """
         with self._journal.locked() as memory:
             if memory.outbox:
@@ -187,16 +192,21 @@ class Device:
             names = self._affordable(memory, recordings)
             round_key = fetch_checked(fetch, plan.encryption_key)
 
-            beats = _batch([recordings[name] for name in names], plan.terms.sampling_rate)
-            weight = plan.weight_of(digest(key.public_key))
+            beats, sessions = _batch([recordings[name] for name in names], plan.terms.sampling_rate)
+            baseline = plan.recipe.baseline
             data = LocalData(
-                beats, np.full(len(beats), row_of(memory.label, head.removed)), anchor, weight
+                beats,
+                np.full(len(beats), row_of(memory.label, head.removed)),
+                anchor,
+                plan.weight_of(digest(key.public_key)),
+                sessions,
+                decode_state(fetch_checked(fetch, baseline)) if baseline else None,
             )
             values, report = self._privatise(self._state(head), plan, data)
             update = make_update(plan, values, round_key, signer=key, edge=edge, report=report)
             outbox = Outbox(plan.id, self._journal.files.put(update))
             ledger = memory.ledger.charged(plan.terms, names)
-            self._journal.save(replace(memory, ledger=ledger, outbox=outbox))
+            self._journal.save(self._stamped(replace(memory, ledger=ledger, outbox=outbox)))
             return update
 
     def confirm(self, message: bytes) -> None:
@@ -247,7 +257,10 @@ class Device:
         self._policy.check_protection(plan, memory.helpers)
         if memory.id:
             plan.weight_of(memory.id)
-        return self._policy.affordable(plan.terms, memory.ledger, names)
+        return self._policy.affordable(plan.terms, memory.ledger, names, now=self._clock())
+
+    def _stamped(self, memory: Memory) -> Memory:
+        return replace(memory, ledger=self._policy.stamped(memory.ledger, self._clock()))
 
     def _privatise(self, state: Tensors, plan: Plan, data: LocalData) -> tuple[Ints, bytes]:
         """The noised integers to encrypt, and the noised report."""
@@ -272,9 +285,13 @@ def _is_for(outbox: Outbox | None, head: Head) -> bool:
     return outbox is not None and head.plan is not None and outbox.plan == head.plan.id
 
 
-def _batch(recordings: list[Floats], rate: float) -> Floats:
-    """A Poisson sample of the beats. An empty one is sent too, or silence would reveal it."""
+def _batch(recordings: list[Floats], rate: float) -> tuple[Floats, Ints]:
+    """A Poisson sample of the beats, and the number of each one's recording.
+
+    An empty sample is sent too, or silence would reveal it.
+    """
     if len({beats.shape[1:] for beats in recordings}) > 1:
         raise InputError("The recordings' beats differ in shape. Cut them all with one model.")
-    beats = np.concatenate(recordings)
-    return beats[poisson_sample(len(beats), rate)]
+    sessions = np.repeat(np.arange(len(recordings)), [len(beats) for beats in recordings])
+    chosen = poisson_sample(len(sessions), rate)
+    return np.concatenate(recordings)[chosen], sessions[chosen]

@@ -28,6 +28,7 @@ class Limits:
     reveals: str
     min_helpers: int = 0
     helpers: tuple[Digest, ...] = ()
+    renewal_days: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,15 +1,26 @@
 """The limits that a device holds every plan to. The device's owner sets them, never a server."""
 
+import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from bioauth.internal.errors import InputError
 from bioauth_edge.ledger import Charge, Ledger, spent, with_round
-from bioauth_models.accounting import MIN_EPSILON, check_budget
+from bioauth_models.accounting import MIN_EPSILON, check_budget, epsilon_spent, noise_for
+from bioauth_models.tasks.adapt import RENEWAL_DAYS
 from bioauth_protocol.errors import Refused
 from bioauth_protocol.model_step import REVEALS, Recipe
-from bioauth_protocol.records import MAX_HELPERS, MAX_MIN_COHORT, PRIVACY_UNITS, Plan, Terms
+from bioauth_protocol.records import (
+    MAX_HELPERS,
+    MAX_MIN_COHORT,
+    MAX_WIDE_MIN_COHORT,
+    PRIVACY_UNITS,
+    Plan,
+    Terms,
+)
 
+MAX_RENEWAL_DAYS = 3650
+_DAY = 24 * 3600
 _ROUNDING = 1e-9
 
 
@@ -29,6 +40,8 @@ class Policy:
     """How many independent helpers a plan must have."""
     helpers: tuple[bytes, ...] = ()
     """The ids of helpers that a plan must have, besides those that the invite pins."""
+    renewal_days: int = 0
+    """With the unit 'person', the budget covers any period this long. With 0, a whole life."""
 
     def __post_init__(self) -> None:
         check_budget(self.epsilon, self.delta)
@@ -42,6 +55,29 @@ class Policy:
             raise InputError(f"What may be revealed must be one of: {', '.join(REVEALS)}.")
         if not (type(self.min_helpers) is int and 0 <= self.min_helpers <= MAX_HELPERS):
             raise InputError(f"The least number of helpers must be from 0 to {MAX_HELPERS}.")
+        if not (type(self.renewal_days) is int and 0 <= self.renewal_days <= MAX_RENEWAL_DAYS):
+            raise InputError(f"A budget renews in 1 to {MAX_RENEWAL_DAYS} days, or never with 0.")
+        if self.renewal_days and self.privacy_unit != "person":
+            raise InputError("Only a person's budget renews. A recording's lasts for its life.")
+
+    def for_adapting(self) -> "Policy":
+        """The same ε for a whole person, renewing, and with any k up to the largest believed."""
+        share = noise_for(self.epsilon, self.delta, rounds=1) / math.sqrt(MAX_WIDE_MIN_COHORT)
+        return replace(
+            self,
+            privacy_unit="person",
+            max_cohort=MAX_WIDE_MIN_COHORT,
+            local_epsilon=float(math.ceil(epsilon_spent([(share, 1, 1)], self.delta))),
+            renewal_days=RENEWAL_DAYS,
+        )
+
+    def current_charges(self, ledger: Ledger, now: float) -> tuple[Charge, ...]:
+        """The wearer's charges that still count against the budget."""
+        return ledger.since(now - self.renewal_days * _DAY) if self.renewal_days else ledger.device
+
+    def stamped(self, ledger: Ledger, now: float) -> Ledger:
+        """The ledger with its new charges dated, so that they can expire."""
+        return ledger.stamped(now, self.renewal_days * _DAY) if self.renewal_days else ledger
 
     @property
     def reserve(self) -> float:
@@ -87,13 +123,16 @@ class Policy:
                 f"the policy needs {self.min_cohort}.",
             )
 
-    def affordable(self, terms: Terms, ledger: Ledger, recordings: Iterable[str]) -> list[str]:
+    def affordable(
+        self, terms: Terms, ledger: Ledger, recordings: Iterable[str], *, now: float = 0
+    ) -> list[str]:
         """The recordings that can pay for a round on these terms. Refuses if there are none."""
         self._check_terms(terms)
         if self.privacy_unit == "person":
-            self._check_whole_person(terms, ledger)
-        kept = (name for name in recordings if name not in ledger.forgotten)
-        names = [name for name in kept if self.allows(with_round(ledger.of(name), terms))]
+            self._check_whole_person(with_round(self.current_charges(ledger, now), terms))
+        names = [name for name in recordings if name not in ledger.forgotten]
+        if not self.renewal_days:
+            names = [name for name in names if self.allows(with_round(ledger.of(name), terms))]
         if not names:
             raise Refused("budget_spent", "No recording has budget left. Add a fresh one.")
         return names
@@ -121,15 +160,18 @@ class Policy:
                 f"{cost.local_epsilon:.3g}; the budget is {self.local_epsilon:g}.",
             )
 
-    def _check_whole_person(self, terms: Terms, ledger: Ledger) -> None:
-        charges = with_round(ledger.device, terms)
+    def _check_whole_person(self, charges: tuple[Charge, ...]) -> None:
         if any(charge.terms.privacy_unit != "person" for charge in charges):
             raise Refused(
                 "wrong_unit",
                 "The policy protects a person, but this round or an earlier one only a beat.",
             )
         if not self.allows(charges):
-            raise Refused("budget_spent", "The wearer's budget is spent. It covers all recordings.")
+            days = self.renewal_days
+            renewal = f" Each round's cost comes back after {days} days." if days else ""
+            raise Refused(
+                "budget_spent", f"The wearer's budget is spent. It covers all recordings.{renewal}"
+            )
 
 
 TIERS = {
@@ -137,4 +179,4 @@ TIERS = {
     "normal": Policy(epsilon=2, local_epsilon=40),
     "high": Policy(epsilon=0.5, local_epsilon=8),
 }
-"""Budgets by how sensitive the data is. Each local ε admits full batches at any k."""
+"""Budgets by how sensitive the data is. Each local ε admits full batches at any k to 128."""

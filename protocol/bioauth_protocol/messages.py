@@ -77,6 +77,7 @@ class Cohort(Signed):
     """Edge server to central server, with the sum of the receipts' ciphertexts attached."""
 
     TYPE = "cohort"
+    MAX_BYTES = 8 * MAX_MESSAGE_BYTES  # the receipts of the largest wide cohort
     plan: Digest
     edge: Digest
     number: int

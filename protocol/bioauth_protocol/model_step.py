@@ -11,6 +11,7 @@ import numpy as np
 
 from bioauth.internal.arrays import Floats, Tensors
 from bioauth.internal.errors import InputError
+from bioauth_protocol.wire import Digest
 
 VELOCITY = "velocity."
 REVEALS = ("totals", "sites", "devices")
@@ -51,6 +52,8 @@ class Recipe:
     """What each device adds to its receipt, unencrypted but noised. It moves no tensor."""
     weight_floor: float = 0.0
     """A device raises any weight that the server picked for it to at least this."""
+    baseline: Digest | None = None
+    """In a round that compares the candidate with the current release: that release's state."""
 
     @property
     def length(self) -> int:

@@ -9,7 +9,7 @@ from typing import Annotated
 from bioauth_protocol.crypto import masks
 from bioauth_protocol.crypto.commitment import COMMITMENT_BYTES
 from bioauth_protocol.crypto.masks import MaskKey
-from bioauth_protocol.crypto.quantise import MAX_COHORT, MAX_VALUES, Quantiser
+from bioauth_protocol.crypto.quantise import MAX_COHORT, MAX_VALUES, MAX_WIDE_COHORT, Quantiser
 from bioauth_protocol.erasure_request import LEVELS, ForgetRequest
 from bioauth_protocol.errors import Refused
 from bioauth_protocol.model_step import REVEALS, Recipe
@@ -19,6 +19,8 @@ from bioauth_protocol.wire import Digest, decode_one_of, digest, encode
 PRIVACY_UNITS = ("beat", "person")
 MAX_MIN_COHORT = MAX_COHORT // 2
 """The largest k at which any number of updates, from k up, splits into valid cohorts."""
+MAX_WIDE_MIN_COHORT = 4096
+"""The largest k with the unit 'person', whose updates are short enough for the finer steps."""
 ERASURE_METHODS = ("fedur", "row-removed", "retraining", "none")
 MAX_SELECTED = 8192
 MAX_QUARANTINED = 1024
@@ -146,11 +148,10 @@ class Terms:
 
     def __post_init__(self) -> None:
         whole_person = self.sampling_rate == 1 and self.max_norm <= 1
+        most = MAX_WIDE_MIN_COHORT if self.privacy_unit == "person" else MAX_MIN_COHORT
         rules = {
             "noise from 0.001 to 1,000,000": 1e-3 <= self.noise <= 1e6,
-            f"a minimum cohort size from 1 to {MAX_MIN_COHORT}": 1
-            <= self.min_cohort
-            <= MAX_MIN_COHORT,
+            f"a minimum cohort size from 1 to {most} for this unit": 1 <= self.min_cohort <= most,
             "a sampling rate from 0.0001 to 1": 1e-4 <= self.sampling_rate <= 1,
             "the privacy unit 'beat' or 'person'": self.privacy_unit in PRIVACY_UNITS,
             "a norm bound above 0": 0 < self.max_norm < math.inf,
@@ -166,6 +167,21 @@ class Terms:
     def device_noise(self) -> float:
         """One device's share, σ/√k."""
         return self.noise / math.sqrt(self.min_cohort)
+
+    @property
+    def person_noise(self) -> float:
+        """The noise multiplier for all of a device's data, which moves a sum by `max_norm`."""
+        return self.noise / max(self.max_norm, 1.0)
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether updates take the wide CKKS encoding, which larger cohorts need."""
+        return self.min_cohort > MAX_MIN_COHORT
+
+    @property
+    def max_cohort(self) -> int:
+        """The most updates in one sum."""
+        return MAX_WIDE_COHORT if self.is_wide else MAX_COHORT
 
 
 @dataclass(frozen=True)
@@ -215,6 +231,8 @@ class Plan(Record):
         report, reveals = self.recipe.report, self.recipe.reveals
         if reveals not in REVEALS or (report and reveals != "devices"):
             raise Refused("bad_plan", "The recipe doesn't say what it reveals.")
+        if report and self.terms.is_wide:
+            raise Refused("bad_plan", f"Reports need a k of at most {MAX_MIN_COHORT}.")
         if report and report.length > MAX_REPORT_VALUES:
             raise Refused("bad_plan", f"A report may hold {MAX_REPORT_VALUES} values.")
 
@@ -245,7 +263,8 @@ class Plan(Record):
 
     @property
     def attachments(self) -> tuple[bytes, ...]:
-        return (self.encryption_key,)
+        baseline = self.recipe.baseline
+        return (self.encryption_key, baseline) if baseline else (self.encryption_key,)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -304,7 +323,7 @@ class Result(Record):
 
 @dataclass(frozen=True, kw_only=True)
 class Quality:
-    """The operator's measurement of a model, from recordings that nobody else sees."""
+    """The operator's measurement of a model."""
 
     eer: float
     true_accepts: float
@@ -315,6 +334,8 @@ class Quality:
     impostor_trials: int
     supported: bool
     """Whether that many pairs of people can support the false-accept rate."""
+    source: str = "recordings"
+    """Validation "recordings" that nobody else sees, or the devices' noised "histograms"."""
 
 
 @dataclass(frozen=True, kw_only=True)

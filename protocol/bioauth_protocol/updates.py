@@ -34,7 +34,9 @@ def make_update(
     if plan.mask_key and not ckks.is_bare(round_key):
         raise Refused("bad_plan", "A protected round's key must be sent as bare coefficients.")
     device = digest(signer.public_key)
-    coefficients, blinding = ckks.encrypt_to_coefficients(values, round_key)
+    coefficients, blinding = ckks.encrypt_to_coefficients(
+        values, round_key, wide=plan.terms.is_wide
+    )
     mask_key, seeds = fresh_seeds(plan, device)
     masks.add_mask(coefficients, masks.summed_mask(seeds, len(values)))
     payload = ciphertext.to_bytes(coefficients)

@@ -11,7 +11,6 @@ from bioauth.internal.errors import InputError
 from bioauth_protocol.attachments import Fetch, decode_sum, encode_state, fetch_checked
 from bioauth_protocol.crypto import masks
 from bioauth_protocol.crypto.commitment import add_commitments, check_commitment, commit
-from bioauth_protocol.crypto.quantise import MAX_COHORT
 from bioauth_protocol.errors import Refused
 from bioauth_protocol.messages import Cohort, Receipt
 from bioauth_protocol.model_step import apply_step, weighted_total
@@ -46,8 +45,8 @@ def check_receipts(
     size, least = len(cohort.receipts), plan.terms.min_cohort
     if size < least:
         raise Refused("small_cohort", f"The cohort has {size} updates; the plan needs {least}.")
-    if size > MAX_COHORT:
-        raise Refused("too_large", f"A cohort may hold at most {MAX_COHORT} updates.")
+    if size > plan.terms.max_cohort:
+        raise Refused("too_large", f"A cohort may hold at most {plan.terms.max_cohort} updates.")
     devices = {receipt.device for receipt in cohort.receipts}
     if len(devices) != size:
         raise counted_twice()

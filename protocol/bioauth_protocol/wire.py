@@ -29,6 +29,7 @@ class Message:
     """Anything that is sent or stored on its own. Its encoding names its type and version."""
 
     TYPE: ClassVar[str]
+    MAX_BYTES: ClassVar[int] = MAX_MESSAGE_BYTES
 
 
 M = TypeVar("M", bound=Message)
@@ -52,8 +53,8 @@ def encode(message: Message) -> bytes:
     return canonical_json({"type": message.TYPE, "version": VERSION, **fields})
 
 
-def decode(kind: type[M], data: bytes, *, limit: int = MAX_MESSAGE_BYTES) -> M:
-    return decode_one_of({kind.TYPE: kind}, data, limit=limit)
+def decode(kind: type[M], data: bytes, *, limit: int | None = None) -> M:
+    return decode_one_of({kind.TYPE: kind}, data, limit=limit or kind.MAX_BYTES)
 
 
 def decode_one_of(

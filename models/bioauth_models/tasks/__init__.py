@@ -3,24 +3,29 @@
 from pkgutil import resolve_name
 
 from bioauth.internal.errors import InputError, MissingExtra
-from bioauth_models.strategies import DEFAULT_STRATEGY, get_strategy
+from bioauth_models.strategies import DEFAULT_STRATEGY, Strategy, get_strategy
 from bioauth_models.tasks.base import LocalData, Task
 
-__all__ = ["TASKS", "LocalData", "Task", "get_task"]
+__all__ = ["TASKS", "LocalData", "Task", "default_strategy", "get_task"]
 
 TASKS = {
     "fleet": "bioauth_models.tasks.fleet:FleetTask",
     "roster": "bioauth_models.tasks.roster:RosterTask",
 }
+_ALL_TASKS = TASKS | {"adapt": "bioauth_models.tasks.adapt:AdaptTask"}
 
 
-def get_task(name: str, strategy: str = DEFAULT_STRATEGY) -> Task:
+def get_task(name: str, strategy: str | None = None) -> Task:
     """A device needn't name the strategy: it follows the plan's, if its policy allows."""
-    if name not in TASKS:
-        raise InputError(f"There is no task {name!r}. Choose from: {', '.join(TASKS)}.")
+    if name not in _ALL_TASKS:
+        raise InputError(f"There is no task {name!r}. Choose from: {', '.join(_ALL_TASKS)}.")
     try:
-        kind = resolve_name(TASKS[name])
+        kind = resolve_name(_ALL_TASKS[name])
     except ModuleNotFoundError as error:
         raise MissingExtra(f"Training the {name} task", "device") from error
-    task: Task = kind(get_strategy(strategy))
+    task: Task = kind(get_strategy(strategy or default_strategy(name)))
     return task
+
+
+def default_strategy(task: str) -> str:
+    return Strategy.name if task == "adapt" else DEFAULT_STRATEGY

@@ -1,4 +1,9 @@
-"""CKKS keys, encryption and decryption, by TenSEAL. Sums of up to 256 updates decrypt exactly."""
+"""CKKS keys, encryption and decryption, by TenSEAL.
+
+A slot holds two integers. Packed into its real part, sums of up to `MAX_COHORT` updates decrypt
+exactly. The wide encoding puts one in the real part and one in the imaginary, which leaves room for
+a larger scale: its ciphertexts are as long, and sums of up to `MAX_WIDE_COHORT` are exact.
+"""
 
 import math
 import secrets
@@ -10,7 +15,7 @@ from typing import Any
 
 import numpy as np
 import tenseal
-import tenseal.sealapi  # registers the types that a context and a vector hand out
+from tenseal import sealapi  # also registers the types that a context and a vector hand out
 
 from bioauth.internal.arrays import Ints
 from bioauth.internal.errors import InputError
@@ -24,6 +29,8 @@ _MODULI = np.array([ciphertext.MODULUS, 2**49 - 204_799], np.uint64)
 _MODULUS_BITS = [60, 49]
 _SCALE = 2.0**19
 _SHIFT = 2**19  # a slot holds low + high × _SHIFT, and 256 lows stay within ±_SHIFT / 2
+# The largest wide sum takes 24 of the modulus's 60 bits, and its noise stays below 2¹⁹.
+_WIDE_SCALE = 2.0**28
 _LIMB_BITS = 10
 _RAW_BYTES = 2 * DEGREE * 8
 _BARE_KEY_HEADER = b"bioauth round key 1\n"
@@ -74,31 +81,62 @@ def encrypt(values: Ints, public_key: bytes) -> tuple[bytes, int]:
     return ciphertext.to_bytes(coefficients), blinding
 
 
-def encrypt_to_coefficients(values: Ints, public_key: bytes) -> tuple[Coefficients, int]:
+def encrypt_to_coefficients(
+    values: Ints, public_key: bytes, *, wide: bool = False
+) -> tuple[Coefficients, int]:
     if values.min() < -LIMIT or values.max() > LIMIT:
         raise InputError(f"Only integers within ±{LIMIT} can be encrypted. Quantise them first.")
     context = _public_context(public_key)
     limbs = np.array([secrets.randbits(_LIMB_BITS) for _ in range(BLINDING_LIMBS)])
     padded = np.zeros(ciphertext.chunk_count(len(values)) * DEGREE)
     padded[: len(values) + BLINDING_LIMBS] = np.concatenate([values, limbs])
+    if wide:
+        rows = padded.view(np.complex128).reshape(-1, DEGREE // 2)
+        return np.stack([_encrypt_wide(context, row.tolist()) for row in rows]), _blinding(limbs)
     slots = (padded[0::2] + padded[1::2] * _SHIFT).reshape(-1, DEGREE // 2)
     chunks = [_coefficients(tenseal.ckks_vector(context, row.tolist(), _SCALE)) for row in slots]
     return np.stack(chunks), _blinding(limbs)
 
 
 def decrypt_sum(
-    data: bytes, length: int, secret_key: bytes, summed_masks: Iterable[masks.Mask] = ()
+    data: bytes,
+    length: int,
+    secret_key: bytes,
+    summed_masks: Iterable[masks.Mask] = (),
+    *,
+    wide: bool = False,
 ) -> tuple[Ints, int]:
     """The values and the blinding in a sum. They mean nothing until they open a commitment."""
     chunks = ciphertext.from_bytes(data, length)
     for mask in summed_masks:
         masks.remove_mask(chunks, mask)
     context = tenseal.context_from(secret_key, n_threads=1)
-    slots = np.concatenate([_vector(context, chunk).decrypt() for chunk in chunks])
-    packed = np.rint(slots).astype(np.int64)
-    low = (packed + _SHIFT // 2) % _SHIFT - _SHIFT // 2
-    values = np.stack([low, (packed - low) // _SHIFT], axis=-1).ravel()
+    decrypt = _decrypt_wide if wide else _decrypt_packed
+    values = np.concatenate([decrypt(context, chunk) for chunk in chunks])
     return values[:length], _blinding(values[length : length + BLINDING_LIMBS])
+
+
+def _decrypt_packed(context: Any, chunk: Coefficients) -> Ints:
+    packed = np.rint(_vector(context, chunk).decrypt()).astype(np.int64)
+    low = (packed + _SHIFT // 2) % _SHIFT - _SHIFT // 2
+    return np.stack([low, (packed - low) // _SHIFT], axis=-1).ravel()
+
+
+def _encrypt_wide(context: Any, slots: list[complex]) -> Coefficients:
+    """By SEAL's own classes, since TenSEAL's vectors are real."""
+    seal, plain, encrypted = _reference(), sealapi.Plaintext(), sealapi.Ciphertext()
+    sealapi.CKKSEncoder(seal).encode(slots, _WIDE_SCALE, plain)
+    sealapi.Encryptor(seal, context.public_key().data).encrypt(plain, encrypted)
+    return np.array([encrypted[i] for i in range(2 * DEGREE)], np.uint64).reshape(2, DEGREE)
+
+
+def _decrypt_wide(context: Any, chunk: Coefficients) -> Ints:
+    seal, plain = _reference(), sealapi.Plaintext()
+    encrypted = _vector(context, chunk).ciphertext()[0]
+    sealapi.Decryptor(seal, context.secret_key().data).decrypt(encrypted, plain)
+    slots = np.array(sealapi.CKKSEncoder(seal).decode_complex(plain)) * (_SCALE / _WIDE_SCALE)
+    values: Ints = np.rint(slots.view(np.float64)).astype(np.int64)
+    return values
 
 
 def _blinding(limbs: Ints) -> int:
@@ -191,6 +229,6 @@ def _protobuf_field(number: int, data: bytes) -> bytes:
 
 
 def _with_seal_header(body: bytes) -> bytes:
-    header = tenseal.sealapi.Serialization.SEALHeader()
+    header = sealapi.Serialization.SEALHeader()
     version = (header.version_major, header.version_minor)
     return struct.pack("<HBBBBHQ", header.magic, 16, *version, 0, 0, 16 + len(body)) + body

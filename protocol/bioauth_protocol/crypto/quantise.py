@@ -13,6 +13,8 @@ from bioauth_protocol.errors import Refused
 LIMIT = 1023
 """An update's integers lie within ±LIMIT."""
 MAX_COHORT = 256
+MAX_WIDE_COHORT = 8448
+"""With the wide encoding. It has room for twice the largest k, and a block or two left over."""
 MAX_VALUES = 2**20
 NOISE_STEPS = 4
 """With noise this many steps wide, rounding each share tells no more than rounding their sum."""

@@ -162,7 +162,7 @@ class Cohorts:
             verification.cohort_mask(plan, cohort, secret.mask_key),
         ]
         total, blinding = ckks.decrypt_sum(
-            payload, plan.recipe.length, secret.decryption_key, summed
+            payload, plan.recipe.length, secret.decryption_key, summed, wide=plan.terms.is_wide
         )
         try:
             if np.abs(total).max() > size * LIMIT:

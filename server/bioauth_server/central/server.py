@@ -12,6 +12,7 @@ from bioauth.internal.errors import InputError
 from bioauth_models.strategies.base import CLASSES, Notes, classes_in
 from bioauth_models.strategies.serving import check_terms, seated
 from bioauth_models.strategies.weight_floor import with_weight_floor
+from bioauth_models.tasks.adapt import needs_baseline
 from bioauth_models.tasks.base import Task
 from bioauth_protocol.attachments import (
     ATTACHMENTS_FOLDER,
@@ -32,6 +33,7 @@ from bioauth_protocol.records import (
     HelperRegistration,
     Join,
     Plan,
+    Promotion,
     Record,
     Release,
     Restoration,
@@ -104,6 +106,12 @@ class CentralServer(LogKeeper):
         """What the strategy last noted, such as each site's contribution."""
         with self._database.reading() as connection:
             return self._notes(Log(connection))
+
+    @property
+    def baseline(self) -> bytes:
+        """The state that a candidate is compared with in a round."""
+        with self._database.reading() as connection:
+            return self._baseline(Log(connection))
 
     def attachment(self, name: bytes) -> bytes:
         return self._attachments.get(name)
@@ -324,7 +332,17 @@ class CentralServer(LogKeeper):
         if head.protected:
             sizes = {"min_cohort": terms.min_cohort, "effective_cohort": effective_cohort}
             recipe = with_weight_floor(strategy, state, recipe, weights.values(), **sizes)
+        if needs_baseline(recipe):
+            recipe = replace(recipe, baseline=self._baseline(log))
         return recipe, tuple(SelectedClient(bytes.fromhex(n), each) for n, each in weights.items())
+
+    def _baseline(self, log: Log) -> bytes:
+        """The current release's state or, if an erasure has discarded that, the first state."""
+        head = log.head()
+        for line in log.lines_of(Promotion, start=head.erased):
+            if (promotion := decode(Promotion, line)).release == head.release:
+                return promotion.state
+        return decode(Genesis, log.lines(0, 1)[0]).state
 
     def _abandon_round(self, connection: sql.Connection) -> None:
         """End the open round, if there is one, without decrypting any of it."""

@@ -4,7 +4,7 @@ Updates fill blocks of half the largest cohort. Cohorts pair the blocks from the
 a part-filled block always joins a full one, and no update is stranded in a cohort below k.
 
 If the plan says to reshuffle, updates are dealt at random into lanes, each with blocks of its own,
-and cohorts are made as small as k allows.
+and cohorts are made as small as k allows. So are they where k is larger than a block.
 """
 
 import secrets
@@ -81,7 +81,7 @@ class RunningSums:
         sizes, least = self._sizes(), self._plan.terms.min_cohort
         if sum(sizes.values()) < least:
             return []
-        if self._plan.reshuffle:
+        if self._plan.reshuffle or self._plan.terms.is_wide:
             return _smallest_cohorts(sizes, least)
         newest_first = sorted(sizes, reverse=True)
         return [newest_first[start : start + 2] for start in range(0, len(sizes), 2)]

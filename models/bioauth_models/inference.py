@@ -1,0 +1,72 @@
+"""`PulseNetwork`'s forward pass in numpy, for devices that have no torch.
+
+The ONNX model can't stand in for it: that graph starts from raw samples, and a device keeps only
+beats.
+"""
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from bioauth.internal.arrays import Floats, Tensors
+from bioauth_models.architecture import DERIVATIVE_KERNELS, EMBEDDING_SIZE, NORM_GROUPS
+
+_BATCH = 64  # bounds the memory that the convolutions take
+
+
+def embed_beats(weights: Tensors, beats: Floats) -> Floats:
+    """One embedding for each of `beats`, which are (beats, 1, samples)."""
+    batches = [
+        _forward(weights, beats[start : start + _BATCH].astype(np.float32))
+        for start in range(0, len(beats), _BATCH)
+    ]
+    return np.concatenate(batches) if batches else np.zeros((0, EMBEDDING_SIZE), np.float32)
+
+
+def _forward(weights: Tensors, beats: Floats) -> Floats:
+    hidden = _padded(_standardised(_convolved(beats, DERIVATIVE_KERNELS), 1e-12), 1)
+    for layer in "12":
+        kernels = weights[f"conv{layer}.weight"]
+        hidden = _convolved(_padded(hidden, kernels.shape[-1] // 2), kernels)
+        hidden = hidden + weights[f"conv{layer}.bias"][:, None]
+        groups = _standardised(hidden.reshape(len(hidden), NORM_GROUPS, -1), 1e-5)
+        hidden = groups.reshape(hidden.shape) * weights[f"norm{layer}.weight"][:, None]
+        hidden = hidden + weights[f"norm{layer}.bias"][:, None]
+        hidden = np.maximum(np.maximum(hidden[..., :-1:2], hidden[..., 1::2]), 0)
+    steps = np.ascontiguousarray(hidden.transpose(2, 0, 1))
+    directions = [_lstm_mean(weights, "l0", steps), _lstm_mean(weights, "l0_reverse", steps[::-1])]
+    embeddings: Floats = np.hstack(directions) @ weights["output.weight"].T + weights["output.bias"]
+    return embeddings
+
+
+def _lstm_mean(weights: Tensors, direction: str, steps: Floats) -> Floats:
+    """One direction's outputs, averaged over time."""
+    recurrent = weights[f"lstm.weight_hh_{direction}"].T
+    bias = weights[f"lstm.bias_ih_{direction}"] + weights[f"lstm.bias_hh_{direction}"]
+    output: Floats = np.zeros((steps.shape[1], len(recurrent)), np.float32)
+    cell, total = output, output
+    for step in steps @ weights[f"lstm.weight_ih_{direction}"].T + bias:
+        entry, forget, candidate, out = np.split(step + output @ recurrent, 4, axis=1)
+        cell = _sigmoid(forget) * cell + _sigmoid(entry) * np.tanh(candidate)
+        output = _sigmoid(out) * np.tanh(cell)
+        total = total + output
+    return total / len(steps)
+
+
+def _convolved(channels: Floats, kernels: Floats) -> Floats:
+    windows = sliding_window_view(channels, kernels.shape[-1], axis=-1)
+    return np.tensordot(windows, kernels, axes=([1, 3], [1, 2])).transpose(0, 2, 1)
+
+
+def _padded(channels: Floats, width: int) -> Floats:
+    return np.pad(channels, [(0, 0), (0, 0), (width, width)])
+
+
+def _standardised(values: Floats, floor: float) -> Floats:
+    centred = values - values.mean(axis=-1, keepdims=True)
+    scaled: Floats = centred / np.sqrt(np.square(centred).mean(axis=-1, keepdims=True) + floor)
+    return scaled
+
+
+def _sigmoid(values: Floats) -> Floats:
+    squashed: Floats = 0.5 + 0.5 * np.tanh(values / 2)
+    return squashed

@@ -1,0 +1,190 @@
+"""A sensor's statistics with the person as the privacy unit. It needs only numpy.
+
+Each `*_of` function gives one wearer's vector, of L2 norm at most 1 whatever their data. The other
+functions read the noised mean of those vectors. They use public values alone, so they cost no
+privacy, and they shrink towards doing nothing as the noise grows.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from bioauth.internal.arrays import Floats, Ints, Tensors, unit
+from bioauth_models.adaptation import Adaptation, SensorStatistics
+from bioauth_models.architecture import EMBEDDING_SIZE
+
+_UPPER = np.triu_indices(EMBEDDING_SIZE)
+# An entry off the diagonal stands for two, so that packing keeps the Frobenius norm.
+_PACKING = np.where(_UPPER[0] == _UPPER[1], 1.0, math.sqrt(2))
+MATRIX_VALUES = len(_PACKING)
+
+_BEATS_A_WINDOW = 10
+_WINDOWS_A_TEMPLATE = 6
+_SCATTER_BOUND = 0.03
+"""Below most people's Frobenius norm, so that nearly everyone uses all of their sensitivity."""
+_TYPICAL_SCATTER = 0.1
+"""The Frobenius norm that a clipped scatter is taken to have had."""
+_SUBSPACE_ENERGY = 0.98
+_LONGEST_MEAN = 0.98
+
+
+@dataclass(frozen=True)
+class WearerWindows:
+    """One wearer's unit embeddings of about 10 s each, by recording session, oldest first."""
+
+    sessions: Sequence[Floats]
+
+    @classmethod
+    def of_beats(cls, embeddings: Floats, sessions: Ints) -> "WearerWindows":
+        """From each beat's embedding and the number of its session, in order of time."""
+        finite = np.isfinite(embeddings).all(axis=1)
+        windows = []
+        for number in np.unique(sessions[finite]):
+            beats = embeddings[finite & (sessions == number)].astype(np.float64)
+            runs = np.array_split(beats, max(len(beats) // _BEATS_A_WINDOW, 1))
+            windows.append(unit(np.array([run.sum(axis=0) for run in runs])))
+        return cls(windows)
+
+    @property
+    def is_usable(self) -> bool:
+        """Whether there is a window to enrol on and another to score."""
+        return sum(map(len, self.sessions)) >= 2
+
+    @property
+    def enrollment(self) -> Floats:
+        """The first minute, or half of a single session that is shorter than two."""
+        first = self.sessions[0]
+        most = len(first) if len(self.sessions) > 1 else len(first) // 2
+        return first[: min(most, _WINDOWS_A_TEMPLATE)]
+
+    @property
+    def probes(self) -> Floats:
+        """The later sessions or, with only one, the rest of it."""
+        return np.concatenate(self.sessions[1:] or [self.sessions[0][len(self.enrollment) :]])
+
+
+@dataclass(frozen=True)
+class Noised:
+    """The mean of the wearers' vectors, and the deviation of the noise in each of its values."""
+
+    values: Floats
+    deviation: float
+
+
+def bounded(vector: Floats) -> Floats:
+    """Scaled down to an L2 norm of 1 if it is longer. One that isn't finite becomes zero."""
+    norm = float(np.linalg.norm(vector))
+    return vector / max(norm, 1.0) if math.isfinite(norm) else np.zeros(vector.shape)
+
+
+def mean_of(wearer: WearerWindows) -> Floats:
+    """The wearer's mean embedding, with each session counted once."""
+    return bounded(np.mean([session.mean(axis=0) for session in wearer.sessions], axis=0))
+
+
+def scatter_of(wearer: WearerWindows) -> Floats:
+    """The covariance of the wearer's windows, within sessions and between them."""
+    sessions = [SensorStatistics.of_person(session) for session in wearer.sessions]
+    between = SensorStatistics.of_person(np.array([session.mean for session in sessions]))
+    scatter = SensorStatistics.average(sessions).scatter + between.scatter
+    return bounded(_packed(scatter) / _SCATTER_BOUND)
+
+
+def direction_of(wearer: WearerWindows, adaptation: Adaptation) -> Floats:
+    """Where the wearer's template lies once it is centred and whitened."""
+    directions = unit((wearer.enrollment - adaptation.mean) @ adaptation.whitening)
+    return bounded(unit(directions.sum(axis=0)))
+
+
+def spread_of(direction: Floats) -> Floats:
+    """The wearer's part in the second moment of people's directions."""
+    return bounded(_packed(np.outer(direction, direction)))
+
+
+def fit_adaptation(network: Tensors, mean: Noised, scatter: Noised) -> Adaptation:
+    """The centring and whitening that the means of `mean_of` and `scatter_of` support."""
+    basis = _subspace(network)
+    sphere, shape, signal, noise, doubt = _decomposed(scatter, basis)
+    # Wiener's filter, on the signal that is there beyond doubt.
+    certain = max(signal - doubt, 0.0)
+    shrunk = max(sphere, 0.0) * np.eye(len(shape)) + shape * certain / (certain + noise + 1e-12)
+    matrix = _TYPICAL_SCATTER * basis @ shrunk @ basis.T
+    return Adaptation.fit(SensorStatistics(shrunk_mean(mean), matrix))
+
+
+def shrunk_mean(mean: Noised) -> Floats:
+    """James and Stein's estimate, which is zero where the noise alone could explain the mean."""
+    size, length = len(mean.values), float(np.linalg.norm(mean.values)) + 1e-12
+    noise = (size + 2 * math.sqrt(2 * size)) * mean.deviation**2
+    return mean.values * min(max(1 - noise / length**2, 0.0), _LONGEST_MEAN / length)
+
+
+def draw_people(
+    network: Tensors, adaptation: Adaptation, centre: Noised, spread: Noised, count: int
+) -> Floats:
+    """Made-up people of the fleet's sensor, as the network's unit embeddings.
+
+    They come from the Gaussian that the means of `direction_of` and `spread_of` describe, with a
+    fixed seed. How alike they are depends on the Frobenius norm of its covariance, so that is
+    what the estimate keeps. Doubt raises it, which makes thresholds stricter.
+    """
+    basis = _subspace(network)
+    _, shape, signal, _, doubt = _decomposed(spread, basis)
+    variances, axes = np.linalg.eigh(shape)
+    variances = _with_squared_norm(variances, 1 / len(shape) + max(signal, 0.0) + doubt)
+    # A symmetric root is the same on every machine, whichever signs the axes come with.
+    root = basis @ (axes * np.sqrt(variances)) @ axes.T @ basis.T
+    draws = np.random.default_rng(0).standard_normal((count, EMBEDDING_SIZE))
+    return _unadapted(shrunk_mean(centre) + draws @ root, adaptation)
+
+
+def _packed(symmetric: Floats) -> Floats:
+    packed: Floats = symmetric[_UPPER] * _PACKING
+    return packed
+
+
+def _subspace(network: Tensors) -> Floats:
+    """The axes that the last layer writes to. On the others, a statistic is nearly all noise."""
+    axes, gains, _ = np.linalg.svd(network["output.weight"].astype(float), full_matrices=False)
+    energy = np.cumsum(gains**2)
+    basis: Floats = axes[:, : max(np.searchsorted(energy, _SUBSPACE_ENERGY * energy[-1]) + 1, 2)]
+    return basis
+
+
+def _decomposed(packed: Noised, basis: Floats) -> tuple[float, Floats, float, float, float]:
+    """A noised matrix within `basis`, as a multiple of the identity and a traceless rest.
+
+    Returns:
+        The multiple; the rest; the rest's squared norm less the noise's; the noise's; and the
+        standard error of the third.
+    """
+    matrix = np.zeros((EMBEDDING_SIZE, EMBEDDING_SIZE))
+    matrix[_UPPER] = matrix.T[_UPPER] = packed.values / _PACKING
+    within, size = basis.T @ matrix @ basis, basis.shape[1]
+    sphere = float(np.trace(within)) / size
+    shape = within - sphere * np.eye(size)
+    variance = packed.deviation**2
+    noise = (size * (size + 1) / 2 - 1) * variance
+    signal = float((shape**2).sum()) - noise
+    return sphere, shape, signal, noise, math.sqrt(variance * (2 * noise + 4 * max(signal, 0.0)))
+
+
+def _with_squared_norm(shape: Floats, wanted: float) -> Floats:
+    """Variances that add up to 1, are ordered as `shape` is, and have about that squared norm."""
+    gains = np.geomspace(1e-3, 1e3, 400)[:, None] / (np.abs(shape).max() + 1e-12)
+    # Lowering all by the same amount cuts off the smallest, which are the likeliest to be noise.
+    sorted_down = np.sort(gains * shape, axis=1)[:, ::-1]
+    levels = ((np.cumsum(sorted_down, axis=1) - 1) / np.arange(1, len(shape) + 1)).max(axis=1)
+    options = np.maximum(gains * shape - levels[:, None], 0)
+    chosen: Floats = options[np.abs((options**2).sum(axis=1) - wanted).argmin()]
+    return chosen
+
+
+def _unadapted(directions: Floats, adaptation: Adaptation) -> Floats:
+    """The unit embeddings that adapt to these: where a ray from the mean meets the sphere."""
+    rays, mean = unit(np.linalg.solve(adaptation.whitening, directions.T).T), adaptation.mean
+    along = rays @ mean
+    embeddings: Floats = mean + rays * (np.sqrt(along**2 + 1 - mean @ mean) - along)[:, None]
+    return embeddings

@@ -1,0 +1,86 @@
+"""A minimum cohort size above 128, which takes the wide CKKS encoding."""
+
+from dataclasses import replace
+from functools import reduce
+
+import numpy as np
+import pytest
+
+from bioauth_edge.policy import TIERS
+from bioauth_protocol.audit import audit_folder
+from bioauth_protocol.crypto import ciphertext, ckks
+from bioauth_protocol.crypto.commitment import ORDER
+from bioauth_protocol.crypto.quantise import LIMIT, MAX_WIDE_COHORT
+from bioauth_protocol.messages import Cohort, Receipt
+from bioauth_protocol.records import MAX_WIDE_MIN_COHORT, Terms
+from bioauth_protocol.wire import decode, encode
+from bioauth_server.edge.sums import _BLOCK_SIZE, _smallest_cohorts
+from tests.federation.fleet import Fleet
+from tests.federation.refusal import refused
+
+PERSON = Terms(noise=3.5, min_cohort=129, sampling_rate=1.0, privacy_unit="person", max_norm=1.0)
+
+
+@pytest.mark.parametrize("pattern", [[1], [-1], [1, -1, -1, 1, 1, 1, -1, -1, 0]])
+def test_the_largest_cohort_sums_exactly_at_the_extremes(pattern):
+    """Each of 33 ciphertexts counts 256 times, so the noise is 16 times that of fresh ones."""
+    public, secret = ckks.generate_keys()
+    values = LIMIT * np.resize(pattern, 4056)
+    parts = [ckks.encrypt_to_coefficients(values, public, wide=True) for _ in range(33)]
+    total = reduce(ciphertext.add, (part for part, _ in parts))
+    for _ in range(8):
+        total = ciphertext.add(total, total)
+
+    opened, blinding = ckks.decrypt_sum(ciphertext.to_bytes(total), 4056, secret, wide=True)
+
+    np.testing.assert_array_equal(opened, MAX_WIDE_COHORT * values)
+    assert blinding == 256 * sum(each for _, each in parts) % ORDER
+
+
+def test_only_the_unit_person_may_pass_128():
+    assert replace(PERSON, min_cohort=MAX_WIDE_MIN_COHORT).is_wide
+    assert not replace(PERSON, min_cohort=128).is_wide
+    for change in ({"privacy_unit": "beat"}, {"min_cohort": MAX_WIDE_MIN_COHORT + 1}):
+        with refused("bad_plan"):
+            replace(PERSON, **change)
+
+
+@pytest.mark.parametrize("k", [129, 1000, 4095, MAX_WIDE_MIN_COHORT])
+def test_any_number_of_updates_makes_cohorts_that_decrypt(k):
+    for updates in (k, k + 1, 2 * k - 1, 2 * k, 2 * k + 127, 3 * k - 1, 5 * k + 3):
+        starts = range(0, updates, _BLOCK_SIZE)
+        sizes = {n: min(_BLOCK_SIZE, updates - start) for n, start in enumerate(starts)}
+        cohorts = [sum(sizes[n] for n in blocks) for blocks in _smallest_cohorts(sizes, k)]
+        assert sum(cohorts) == updates
+        assert k <= min(cohorts) <= max(cohorts) <= MAX_WIDE_COHORT
+
+
+@pytest.mark.slow
+def test_the_largest_cohorts_receipts_fit_in_a_message():
+    names = dict.fromkeys(("plan", "edge", "ciphertext"), bytes(32))
+    receipt = Receipt(
+        **names, device=bytes(32), commitment=bytes(33), mask_key=bytes(32), signature=bytes(64)
+    )
+    cohort = Cohort(**names, number=0, receipts=(receipt,) * MAX_WIDE_COHORT)
+    assert len(decode(Cohort, encode(cohort)).receipts) == MAX_WIDE_COHORT
+
+
+@pytest.mark.slow
+def test_a_masked_round_with_a_k_of_260_opens_and_passes_an_audit(tmp_path):
+    policy = TIERS["normal"].for_adapting()
+    fleet = Fleet(tmp_path, devices=260, policy=policy, helpers=1)
+    fleet.open(**vars(replace(PERSON, min_cohort=260)))
+    first, *others = fleet.wearers
+    fleet.edges[0].submit(first.update())
+    for wearer in others:
+        fleet.edges[0].submit(fleet.crafted(wearer.key, np.full(16, 3)))
+
+    result = fleet.finish()
+
+    assert result.opening.devices == 260
+    own = 0.25 / fleet.plan.step  # the first device's values, before its noise of 4 steps
+    assert np.abs(fleet.total(result) - 3 * 259 - own).max() < 30
+    first.follow()
+    fleet.central.export_log(tmp_path / "log")
+    assert audit_folder(tmp_path / "log").rounds == 1
+    fleet.close()
