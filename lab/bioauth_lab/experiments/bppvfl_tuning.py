@@ -1,4 +1,4 @@
-"""The search that chose each method's knobs in the bppvfl experiment."""
+"""The search that chose each method's hyperparameters in the bppvfl experiment."""
 
 from itertools import product
 
@@ -7,17 +7,16 @@ import numpy as np
 from bioauth.internal.errors import InputError
 from bioauth.internal.progress import track
 from bioauth_lab.evaluation.tables import aligned
-from bioauth_lab.experiments.bppvfl.methods import METHODS, ROUNDS, Knobs, Roster
+from bioauth_lab.experiments.bppvfl.methods import METHODS, ROUNDS, Knobs, RosterTrial
 from bioauth_lab.experiments.embedded import embedded_people
 from bioauth_lab.experiments.experiment import Findings, Setup
 from bioauth_lab.threads import one_thread
 
 EPSILONS = (0.5, 2.0)
 GRIDS: list[tuple[str, dict[str, tuple[float, ...]]]] = [
-    ("fedavg", {"learning_rate": (30, 100, 200, 400), "steps": (1, 3)}),
-    ("nbafl", {"bound": (10, 30, 100), "reach": (0.7, 1, 1.4), "steps": (1, 3)}),
-    ("nbafl", {"bound": (10, 30), "reach": (2, 3), "steps": (1,)}),
-    ("nbafl", {"bound": (3, 10), "reach": (6,), "steps": (1,)}),
+    ("mean-softmax", {"scale": (3, 10, 30, 100)}),
+    ("fedavg", {"learning_rate": (3, 10, 30, 100, 300), "steps": (1, 3), "momentum": (0, 0.8)}),
+    ("nbafl", {"bound": (10, 30), "reach": (1, 3, 6), "steps": (1,), "momentum": (0, 0.4, 0.8)}),
     ("local-noise", {"learning_rate": (0.1, 0.25, 0.5, 1, 2)}),
     ("bioauth", {"learning_rate": (0.5, 1, 2, 4)}),
 ]
@@ -26,7 +25,7 @@ GRIDS: list[tuple[str, dict[str, tuple[float, ...]]]] = [
 def run(setup: Setup) -> Findings:
     if any(sitting.is_test for sittings in setup.people.values() for sitting in sittings):
         raise InputError("Nothing may be tuned on test people. Pass --dataset bidmc-training.")
-    roster, findings = Roster(embedded_people(setup)), Findings()
+    roster, findings = RosterTrial(embedded_people(setup)), Findings()
     trials = [
         (name, dict(zip(grid, values, strict=True)))
         for name, grid in GRIDS
@@ -39,11 +38,11 @@ def run(setup: Setup) -> Findings:
     ranked = sorted(findings.results, key=lambda result: result.value)
     best = {result.method: result for result in ranked}
     rows = [[name, result.setting, f"{result.value:.4f}"] for name, result in best.items()]
-    findings.summary = aligned([["Method", "Best knobs", "Mean accuracy"], *rows])
+    findings.summary = aligned([["Method", "Best setting", "Mean accuracy"], *rows])
     return findings
 
 
-def _accuracy(roster: Roster, name: str, knobs: Knobs, seed: int) -> float:
+def _accuracy(roster: RosterTrial, name: str, knobs: Knobs, seed: int) -> float:
     method, accuracies = METHODS[name], []
     for epsilon in EPSILONS if method.is_private else EPSILONS[:1]:
         sweep = method.begin(roster.devices, knobs, epsilon, seed)

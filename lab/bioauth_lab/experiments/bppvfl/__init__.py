@@ -9,7 +9,7 @@ import numpy as np
 from bioauth.internal.progress import track
 from bioauth_lab.evaluation.tables import aligned
 from bioauth_lab.experiments.bppvfl import plots, published
-from bioauth_lab.experiments.bppvfl.methods import METHODS, ROUNDS, Roster
+from bioauth_lab.experiments.bppvfl.methods import METHODS, ROUNDS, RosterTrial
 from bioauth_lab.experiments.embedded import embedded_people
 from bioauth_lab.experiments.experiment import Findings, Setup
 from bioauth_lab.speed import proof
@@ -22,7 +22,8 @@ SEEDS = 3
 
 def run(setup: Setup) -> Findings:
     people = embedded_people(setup)
-    roster, findings = Roster(people), Findings()
+    test_people = {name for name, own in setup.people.items() if any(s.is_test for s in own)}
+    roster, findings = RosterTrial(people, test_people), Findings()
     with one_thread():  # the products are too small to gain from more
         for seed, name in track([*product(range(SEEDS), METHODS)], "Training"):
             if METHODS[name].is_private or seed == 0:
@@ -30,7 +31,7 @@ def run(setup: Setup) -> Findings:
     costs = {size: proof.proof_cost(size) for size in track(proof.DIMENSIONS, "Committing")}
     for size, cost in costs.items():
         findings.add(f"dimension={size}", "bioauth", asdict(cost))
-    findings.add("all", "all", {"people": len(people)})
+    findings.add("all", "all", {"people": len(people), "test_people": len(test_people)})
 
     dataset = people[0].id.partition("/")[0]
     by_round = published.ACCURACY_BY_ROUND.get(dataset, {})
@@ -57,7 +58,7 @@ def run(setup: Setup) -> Findings:
     return findings
 
 
-def _train(roster: Roster, name: str, seed: int, findings: Findings) -> None:
+def _train(roster: RosterTrial, name: str, seed: int, findings: Findings) -> None:
     method = METHODS[name]
     sweep = method.begin(roster.devices, method.knobs, EPSILON, seed)
     for number in range(1, ROUNDS + 1):
@@ -97,7 +98,8 @@ def _summary(findings: Findings, people: int, costs: dict[int, proof.ProofCost])
             [METHODS[name].label, *(f"{np.mean(values):.3f}" for values in curve.values())]
             for name, curve in _curves(findings, "epsilon", metric).items()
         ]
-        return aligned([[title, *(f"ε = {each:g}" for each in (*EPSILONS, EPSILON))], *rows])
+        header = [title, *(f"ε = {each:g}" for each in (*EPSILONS, EPSILON))]
+        return aligned([header, *rows]) if rows else ""
 
     proofs = [
         [
@@ -110,9 +112,13 @@ def _summary(findings: Findings, people: int, costs: dict[int, proof.ProofCost])
     ]
     parts = [
         f"A roster of {people} people after {ROUNDS} rounds, tested on single later beats; the "
-        f"mean of {SEEDS} seeds.\nε covers one beat, not a person. FedAvg has no privacy.",
+        f"mean of {SEEDS} seeds.\nε covers one beat, not a person. FedAvg and the mean "
+        "embeddings have no privacy.\nOurs has every device in its minimum cohort, unless its row "
+        "says otherwise.",
         table("accuracy", "Accuracy (1 − EER)"),
         table("identification", "Identified first"),
+        table("test_people_accuracy", "Test people: accuracy"),
+        table("test_people_identification", "Test people: identified"),
         aligned([["Parameters", "Proof bytes", "Device ms", "Edge ms"], *proofs]),
     ]
-    return "\n\n".join(parts)
+    return "\n\n".join(filter(None, parts))

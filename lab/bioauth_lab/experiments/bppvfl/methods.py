@@ -1,13 +1,15 @@
 """The methods under comparison, all from the same start and on the same beats."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
 
+from bioauth.internal.arrays import Bools, Floats
 from bioauth.internal.scoring.metrics import ErrorCurve
-from bioauth_lab.experiments.bppvfl.averaging import FedAvg, LocalTraining, NbAFL
+from bioauth_edge.policy import Policy
+from bioauth_lab.experiments.bppvfl.baselines import FedAvg, LocalTraining, MeanEmbeddings, NbAFL
 from bioauth_lab.experiments.embedded import Embedded, EmbeddedRoster
 from bioauth_lab.experiments.sweep import Sweep, terms_for
 from bioauth_models.strategies import DEFAULT_STRATEGY, Strategy, get_strategy
@@ -22,10 +24,10 @@ _PROXIMAL = 0.1
 Knobs = Mapping[str, float]
 
 
-class Roster:
+class RosterTrial:
     """One device for each person, with their earlier beats. The later ones test the result."""
 
-    def __init__(self, people: list[Embedded]) -> None:
+    def __init__(self, people: list[Embedded], test_people: Collection[str] = ()) -> None:
         self.devices = [
             LocalData(person.training, np.full(len(person.training), row), person.training[:0])
             for row, person in enumerate(people)
@@ -33,30 +35,46 @@ class Roster:
         self._tests = np.concatenate([person.test for person in people])
         counts = [len(person.test) for person in people]
         self._own = np.repeat(np.eye(len(people), dtype=bool), counts, axis=0)
+        self._untuned = np.repeat([person.id in test_people for person in people], counts)
 
     def metrics(self, sweep: Sweep) -> dict[str, float]:
+        """On everyone's beats and, as `test_people_*`, on those of people never tuned on."""
         scores = log_softmax(self._tests @ sweep.task.finish(sweep.state)[HEAD].T)
-        curve = ErrorCurve.of(scores[self._own], scores[~self._own])
-        return {
-            "accuracy": 1 - curve.equal_error_rate(),
-            "identification": float(np.mean(scores.argmax(axis=1) == self._own.argmax(axis=1))),
-            "loss": float(-scores[self._own].mean()),
-        }
+        found = _metrics(scores, self._own)
+        if self._untuned.any():
+            apart = _metrics(scores[self._untuned], self._own[self._untuned])
+            found |= {f"test_people_{name}": value for name, value in apart.items()}
+        return found
+
+
+def _metrics(scores: Floats, own: Bools) -> dict[str, float]:
+    return {
+        "accuracy": 1 - ErrorCurve.of(scores[own], scores[~own]).equal_error_rate(),
+        "identification": float(np.mean(scores.argmax(axis=1) == own.argmax(axis=1))),
+        "loss": float(-scores[own].mean()),
+    }
 
 
 @dataclass(frozen=True)
 class Method:
     label: str
     begin: Callable[[list[LocalData], Knobs, float, int], Sweep]
-    """From the devices, the knobs, ε and a seed."""
+    """From the devices, the hyperparameters, ε and a seed."""
     knobs: Knobs
-    """The best of 'bioauth experiment bppvfl-tuning'. Ours keeps what the product ships with."""
+    """The best of 'bioauth experiment bppvfl-tuning'. Ours has the product's, tuned before."""
     is_private: bool = True
+
+
+def _mean_embeddings(devices: list[LocalData], knobs: Knobs, epsilon: float, seed: int) -> Sweep:
+    task = EmbeddedRoster(Strategy())
+    state = task.start({}, classes=len(devices))
+    return MeanEmbeddings(task, state, devices, scale=knobs["scale"])
 
 
 def _fedavg(devices: list[LocalData], knobs: Knobs, epsilon: float, seed: int) -> Sweep:
     task = LocalTraining(Strategy(), knobs["learning_rate"], int(knobs["steps"]))
-    return FedAvg(task, task.start({}, classes=len(devices)), devices, seed=seed)
+    state = task.start({}, classes=len(devices))
+    return FedAvg(task, state, devices, seed=seed, momentum=knobs.get("momentum", 0))
 
 
 def _nbafl(devices: list[LocalData], knobs: Knobs, epsilon: float, seed: int) -> Sweep:
@@ -64,13 +82,27 @@ def _nbafl(devices: list[LocalData], knobs: Knobs, epsilon: float, seed: int) ->
     bound = knobs["bound"]
     task = LocalTraining(Strategy(), bound * knobs["reach"], int(knobs["steps"]), _PROXIMAL, bound)
     state = task.start({}, classes=len(devices))
-    return NbAFL(task=task, state=state, devices=devices, seed=seed, epsilon=epsilon, rounds=ROUNDS)
+    return NbAFL(
+        task=task,
+        state=state,
+        devices=devices,
+        seed=seed,
+        epsilon=epsilon,
+        rounds=ROUNDS,
+        momentum=knobs.get("momentum", 0),
+    )
 
 
 def _bioauth(devices: list[LocalData], knobs: Knobs, epsilon: float, seed: int) -> Sweep:
     return _securely_aggregated(
         devices, knobs, _terms(epsilon, min(len(devices), MAX_MIN_COHORT)), seed
     )
+
+
+def _default_cohort(devices: list[LocalData], knobs: Knobs, epsilon: float, seed: int) -> Sweep:
+    """A server's default k, at which a larger cohort carries more noise than ε needs."""
+    terms = _terms(epsilon, min(len(devices), Policy.min_cohort))
+    return _securely_aggregated(devices, knobs, terms, seed)
 
 
 def _local_noise(devices: list[LocalData], knobs: Knobs, epsilon: float, seed: int) -> Sweep:
@@ -89,8 +121,17 @@ def _terms(epsilon: float, min_cohort: int) -> Terms:
 
 
 METHODS = {
+    "mean-cosine": Method("Mean embedding", _mean_embeddings, {"scale": 1}, is_private=False),
+    "mean-softmax": Method("The same, softmax", _mean_embeddings, {"scale": 30}, is_private=False),
     "fedavg": Method("FedAvg", _fedavg, {"learning_rate": 100, "steps": 3}, is_private=False),
+    "fedavg-momentum": Method(
+        "FedAvg, momentum 0.8",
+        _fedavg,
+        {"learning_rate": 10, "steps": 1, "momentum": 0.8},
+        is_private=False,
+    ),
     "nbafl": Method("NbAFL", _nbafl, {"bound": 10, "reach": 3, "steps": 1}),
     "local-noise": Method("Ours, all noise local", _local_noise, {"learning_rate": 0.25}),
+    "bioauth-k10": Method("Ours, k = 10", _default_cohort, {}),
     "bioauth": Method("Ours", _bioauth, {}),
 }

@@ -14,6 +14,8 @@ Curves = Mapping[str, Mapping[float, Sequence[float]]]
 """By method, and then by place on the axis: a value for each seed."""
 
 _COLOURS = {"fedavg": GREY, "nbafl": ORANGE, "local-noise": SKY, "bioauth": BLUE, "bppvfl": BLUE}
+_COLOURS |= {"mean-cosine": INK, "mean-softmax": INK, "fedavg-momentum": GREY, "bioauth-k10": BLUE}
+_DASHES = {"mean-cosine": ":", "mean-softmax": "--", "fedavg-momentum": "--", "bioauth-k10": "--"}
 
 
 def curves_plot(curves: Curves, across: str, up: str, published: ByMethod) -> Figure:
@@ -21,8 +23,8 @@ def curves_plot(curves: Curves, across: str, up: str, published: ByMethod) -> Fi
     figure, axes = new_chart(across, up)
     for name, curve in curves.items():
         places, values = list(curve), np.array(list(curve.values()))
-        colour = _COLOURS[name]
-        axes.plot(places, values.mean(axis=1), color=colour, lw=2, label=METHODS[name].label)
+        colour, dashes = _COLOURS[name], _DASHES.get(name, "-")
+        axes.plot(places, values.mean(axis=1), dashes, color=colour, label=METHODS[name].label)
         axes.fill_between(places, values.min(1), values.max(1), color=colour, alpha=0.2, lw=0)
         axes.set_xticks(places if len(places) < 10 else [places[0], *places[4::5]])
     for name, points in published.items():

@@ -1,17 +1,30 @@
-"""The paper's baselines, in which devices train the roster locally and send the weights."""
+"""The baselines: no training, and the paper's two, in which devices send locally trained rows."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from bioauth.internal.arrays import Floats, Tensors
+from bioauth.internal.arrays import Floats, Tensors, unit
 from bioauth_lab.experiments.embedded import EmbeddedRoster
 from bioauth_lab.experiments.sweep import DELTA, Sweep
 from bioauth_models.strategies.softmax import errors_and_losses
 from bioauth_models.tasks import LocalData
 from bioauth_models.tasks.roster import HEAD
 from bioauth_protocol.model_step import Recipe, Segment
+
+
+@dataclass(kw_only=True)
+class MeanEmbeddings(Sweep):
+    """No training and no privacy: each row is the direction of that person's mean embedding."""
+
+    scale: float
+    """At 1, scores rank as cosines do. More lets the softmax compare the rows."""
+
+    def run(self, rounds: int) -> Tensors:
+        means = unit(np.array([device.beats.mean(axis=0) for device in self.devices]))
+        self.state = self.state | {HEAD: (self.scale * means).astype(np.float32)}
+        return self.state
 
 
 @dataclass(frozen=True)
@@ -37,8 +50,23 @@ class LocalTraining(EmbeddedRoster):
         return sent
 
 
+@dataclass(kw_only=True)
 class FedAvg(Sweep):
     """McMahan et al. (2017): the mean of the devices' weights, each counted by its beats."""
+
+    momentum: float = 0.0
+    """On the server, as our own step has. It follows any noise, so it costs no privacy."""
+    _velocity: Floats | float = field(default=0.0, init=False)
+
+    def run(self, rounds: int) -> Tensors:
+        for _ in range(rounds):
+            before = self.state[HEAD]
+            self._velocity = self.momentum * self._velocity + self._averaged() - before
+            self.state = self.state | {HEAD: (before + self._velocity).astype(np.float32)}
+        return self.state
+
+    def _averaged(self) -> Floats:
+        return super().run(1)[HEAD]
 
     @property
     def beats(self) -> int:
@@ -64,14 +92,12 @@ class NbAFL(FedAvg):
     epsilon: float
     rounds: int
 
-    def run(self, rounds: int) -> Tensors:
+    def _averaged(self) -> Floats:
         # The uploads' noise in the mean is that of √N exposures. The server adds what is lacking.
         lacking = math.sqrt(max(self.rounds**2 - len(self.devices), 0))
-        for _ in range(rounds):
-            head = super().run(1)[HEAD]
-            noise = lacking * self._deviation(self.beats) * self.draws(head.size)
-            self.state = self.state | {HEAD: (head + noise.reshape(head.shape)).astype(np.float32)}
-        return self.state
+        head = super()._averaged()
+        noise = lacking * self._deviation(self.beats) * self.draws(head.size)
+        return head + noise.reshape(head.shape)
 
     def upload(self, device: int, recipe: Recipe) -> Floats:
         deviation = self._deviation(len(self.devices[device].beats))
