@@ -33,7 +33,7 @@ class Bossy(Strategy):
 
     def review(self, closed):
         reports = {device: values.tolist() for device, values in closed.reports.items()}
-        notes = {"rounds": closed.notes.get("rounds", 0) + 1, "reports": reports}
+        notes = {"rounds": closed.strategy_state.get("rounds", 0) + 1, "reports": reports}
         return Review(notes, np.array([2.0, 0.0]))
 
 

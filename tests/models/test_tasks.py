@@ -10,7 +10,7 @@ from bioauth.internal.synthetic import SyntheticPerson
 from bioauth_models.beats import kept_beats
 from bioauth_models.checkpoint import Checkpoint
 from bioauth_models.strategies.base import CLASSES
-from bioauth_models.tasks import TASKS, LocalData, get_task, roster
+from bioauth_models.tasks import LocalData, get_task, roster
 from bioauth_protocol.model_step import apply_step
 
 PEOPLE = 4
@@ -38,7 +38,7 @@ def trained(task, devices, rounds):
     return state
 
 
-@pytest.fixture(scope="module", params=list(TASKS))
+@pytest.fixture(scope="module", params=["fleet", "roster"])
 def running(request, devices):
     task = get_task(request.param)
     return task, trained(task, devices, rounds=2)

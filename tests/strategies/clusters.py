@@ -46,7 +46,7 @@ def finished_recalls(federation):
     return recalls(federation.task.finish(federation.state)[HEAD])
 
 
-def closed_round(gradients, notes=None, statistic=None):
+def closed_round(gradients, strategy_state=None, statistic=None):
     """One device at each site, whose step is its gradient. `statistic` is a name and its rows."""
     gradients = np.array(gradients, dtype=float)
     name, rows = statistic or ("none", np.zeros((len(gradients), 1)))
@@ -56,5 +56,5 @@ def closed_round(gradients, notes=None, statistic=None):
     totals = np.hstack([gradients, rows])
     sites = [Site(str(place), (f"device {place}",), total) for place, total in enumerate(totals)]
     return ClosingRound(
-        state, Recipe("roster", 1.0, segments, trained=width), {}, notes or {}, sites, {}
+        state, Recipe("roster", 1.0, segments, trained=width), {}, strategy_state or {}, sites, {}
     )

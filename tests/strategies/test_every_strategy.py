@@ -54,10 +54,12 @@ def test_it_learns_an_even_roster(strategy):
 def test_a_round_with_no_sum_or_no_beats_leaves_notes_that_can_be_stored(strategy):
     federation = sweep(strategy, one_each(), rounds=0, sites=[0, 1] * 3)
     recipe = federation.task.recipe(federation.state)
-    federation.notes = strategy.review(ClosingRound(federation.state, recipe, {}, {}, [], {})).notes
+    federation.strategy_state = strategy.review(
+        ClosingRound(federation.state, recipe, {}, {}, [], {})
+    ).strategy_state
     federation.devices = [device({0: 0})] * 6
     federation.run(2)
-    json.dumps(federation.notes, allow_nan=False)
+    json.dumps(federation.strategy_state, allow_nan=False)
     assert np.isfinite(federation.task.finish(federation.state)[HEAD]).all()
 
 
@@ -93,7 +95,7 @@ class SameNoise(Sweep):
 
 @pytest.mark.parametrize("name", ["class-balanced", "q-ffl", "fedfv"])
 def test_encryption_changes_no_number(name, tmp_path, monkeypatch):
-    """The three cover a statistic; reports with seats; and weights on sites."""
+    """The three cover a statistic; reports with selected clients; and weights on sites."""
 
     class Roster(EmbeddedRoster):
         length = 64

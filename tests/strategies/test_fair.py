@@ -8,11 +8,9 @@ import pytest
 
 from bioauth_lab.experiments.sweep import Sweep, terms_for
 from bioauth_models.strategies import STRATEGIES, Strategy
-from bioauth_models.strategies.afl import onto_simplex
 from bioauth_models.strategies.base import HEAD
-from bioauth_models.strategies.cgsv_rewards import graded
-from bioauth_models.strategies.fedfv import projections
-from bioauth_models.strategies.gtg_shapley import shapley_values
+from bioauth_models.strategies.contribution import graded, shapley_values
+from bioauth_models.strategies.fair_objectives import onto_simplex, projections
 from bioauth_models.strategies.softmax import errors_and_losses
 from tests.strategies.clusters import closed_round, device, one_each, sweep
 
@@ -28,16 +26,16 @@ def test_rbcs_f_prefers_the_reliable_but_keeps_the_floor():
     for floor in (0.0, 0.4):
         strategy = replace(STRATEGIES["rbcs-f"], floor=floor)
         federation = sweep(strategy, one_each([2] * 8), rounds=60, kind=TwoAreMostlyAway)
-        shares[floor] = federation.seatings / 60
+        shares[floor] = federation.selections / 60
     assert shares[0.0][:2].max() < 0.15
     assert shares[0.4].min() > 0.35
     assert shares[0.4][:2].mean() < shares[0.4][2:].mean()
 
 
-def test_a_site_that_fell_short_of_k_is_seated_whole_next():
+def test_a_site_that_fell_short_of_k_is_selected_whole_next():
     class OneIsLate(Sweep):
         def update(self, device, recipe, weight):
-            late = len(self.counted) == 1 and self.seatings.sum() == 7
+            late = len(self.counted) == 1 and self.selections.sum() == 7
             return None if late else super().update(device, recipe, weight)
 
     terms = terms_for(2, rounds=4, min_cohort=4)
@@ -70,10 +68,10 @@ def test_q_ffl_and_afl_meet_at_the_worst_device():
 
     assert shares(2) == pytest.approx(np.array([100, 40, 22.5]) / 162.5)
     assert shares(100) == pytest.approx([0, 1, 0], abs=1e-6)
-    notes = {}
+    strategy_state = {}
     for _ in range(500):
-        limit = STRATEGIES["afl"].shares(names, sizes, losses, notes)
-        notes = {"shares": dict(zip(names, limit, strict=True))}
+        limit = STRATEGIES["afl"].shares(names, sizes, losses, strategy_state)
+        strategy_state = {"shares": dict(zip(names, limit, strict=True))}
     assert limit == pytest.approx([0, 1, 0])
     assert onto_simplex(np.array([0.9, 0.5, -0.2])) == pytest.approx([0.7, 0.3, 0])
 
@@ -98,16 +96,16 @@ AGREEING = [[1, 0.1, 0], [1, -0.1, 0], [1, 0.6, 0], [0, 0, 50]]
 
 
 def reviewed(name, rounds, gradients=AGREEING):
-    notes = {}
+    strategy_state = {}
     for _ in range(rounds):
-        review = STRATEGIES[name].review(closed_round(gradients, notes))
-        notes = review.notes
+        review = STRATEGIES[name].review(closed_round(gradients, strategy_state))
+        strategy_state = review.strategy_state
     return review
 
 
-def test_cgsv_ranks_by_agreement_and_silences_a_site_that_shouts():
+def test_cgsv_ranks_by_agreement_and_silences_a_site_that_scales_its_gradient_up():
     review = reviewed("cgsv", rounds=20)
-    assert np.argsort(list(review.notes["contribution"].values())).tolist()[:2] == [3, 2]
+    assert np.argsort(list(review.strategy_state["contribution"].values())).tolist()[:2] == [3, 2]
     step = review.weights @ np.array(AGREEING)
     assert step[2] < step[0] / 20
 
@@ -116,20 +114,24 @@ def test_rewards_are_graded_by_reputation():
     assert graded(np.array([1.0, -4, 2, 3]), 0.5).tolist() == [0, -4, 0, 3]
     random = np.random.default_rng(0)
     gradients = random.normal(size=60) * np.c_[[1, 1, 0.5, 0]] + 0.5 * random.normal(size=(4, 60))
-    notes = reviewed("cgsv-rewards", 10, gradients).notes
-    ranked = sorted(notes["reputation"], key=notes["reputation"].get)
-    kept = [np.count_nonzero(notes["roster"][site]) for site in ranked]
+    strategy_state = reviewed("cgsv-rewards", 10, gradients).strategy_state
+    ranked = sorted(strategy_state["reputation"], key=strategy_state["reputation"].get)
+    kept = [np.count_nonzero(strategy_state["roster"][site]) for site in ranked]
     assert ranked[0] == "3"
     assert kept == sorted(kept)
     assert kept[0] < kept[-1] == 60
-    assert max(notes["quota"].values()) == 1
+    assert max(strategy_state["quota"].values()) == 1
 
 
 def test_fli_spends_the_budget_on_merit_and_repays_a_debt():
-    paid = reviewed("fli", rounds=10).notes["paid"]
+    paid = reviewed("fli", rounds=10).strategy_state["paid"]
     assert sum(paid.values()) == pytest.approx(10)
     assert paid["0"] > paid["2"] > paid["3"] == pytest.approx(0, abs=0.01)
-    owed = STRATEGIES["fli"].review(closed_round([[1, 0], [1, 0]], {"regret": {"1": 2.0}})).notes
+    owed = (
+        STRATEGIES["fli"]
+        .review(closed_round([[1, 0], [1, 0]], {"regret": {"1": 2.0}}))
+        .strategy_state
+    )
     # Claims of 1 + 0.25, and of 1 + 0.25 + the debt of 2 + 0.25 for waiting.
     assert owed["paid"] == pytest.approx({"0": 1.25 / 4.75, "1": 3.5 / 4.75})
     assert owed["regret"]["1"] == pytest.approx(2.25 - 3.5 / 4.75)
@@ -162,5 +164,5 @@ def test_a_free_rider_and_a_noisy_site_come_last(name):
     honest = [device(everyone, seed) for seed in range(3)]
     devices = [*honest, device(everyone, 3, spread=1.0), device(dict.fromkeys(range(4), 0))]
     terms = terms_for(8, rounds=6, min_cohort=1)
-    notes = sweep(STRATEGIES[name], devices, 6, sites=range(5), terms=terms).notes
-    assert set(np.argsort(list(notes["contribution"].values()))[:2]) == {3, 4}
+    strategy_state = sweep(STRATEGIES[name], devices, 6, sites=range(5), terms=terms).strategy_state
+    assert set(np.argsort(list(strategy_state["contribution"].values()))[:2]) == {3, 4}

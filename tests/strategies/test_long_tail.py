@@ -7,13 +7,13 @@ import pytest
 import torch
 
 from bioauth_lab.experiments.embedded import EmbeddedRoster
-from bioauth_lab.imbalance.tuned import without_noise
+from bioauth_lab.imbalance.trial import without_noise
 from bioauth_models.strategies import STRATEGIES, Strategy
-from bioauth_models.strategies.astraea import distance_from_even
 from bioauth_models.strategies.base import HEAD, ROUNDS, Batch
-from bioauth_models.strategies.fedic import calibrated_teacher
 from bioauth_models.strategies.histogram import COUNTS, counts, effective_weights
+from bioauth_models.strategies.selection import distance_from_even
 from bioauth_models.strategies.softmax import errors_and_losses
+from bioauth_models.strategies.virtual_features import calibrated_teacher
 from tests.strategies.clusters import TAIL, beats, device, finished_recalls, one_each, sweep
 
 
@@ -68,7 +68,7 @@ def test_ccvr_draws_as_many_of_each_person_from_their_own_distribution():
 
 def test_fedlc_margins_follow_the_fourth_root_of_the_counts():
     strategy = replace(STRATEGIES["fedlc"], tau=6)
-    assert strategy.offsets(state_with(strategy, [1, 16, 81])) == pytest.approx([-6, -3, -2])
+    assert strategy.logit_offsets(state_with(strategy, [1, 16, 81])) == pytest.approx([-6, -3, -2])
 
 
 def test_fedrod_fits_a_shared_device_to_its_users_but_never_to_one_alone():
@@ -96,13 +96,13 @@ def test_fed_focal_gives_the_gradient_of_the_focal_loss():
     assert weights.max() <= 1
 
 
-def test_astraea_seats_even_groups_and_everyone_in_turn():
+def test_astraea_selects_even_groups_and_everyone_in_turn():
     held = [{0: 30}, {0: 30}, {1: 30}, {1: 30}, {2: 30}, {2: 30}]
     federation = sweep(STRATEGIES["astraea"], [device(each) for each in held], rounds=5)
     first, *later = federation.counted
     assert first == list(range(6))
-    assert all(sorted(seat // 2 for seat in seats) == [0, 1, 2] for seats in later)
-    assert federation.seatings.tolist() == [3] * 6
+    assert all(sorted(each // 2 for each in chosen) == [0, 1, 2] for chosen in later)
+    assert federation.selections.tolist() == [3] * 6
     assert distance_from_even(np.array([[2.0, 2], [4, 0]])) == pytest.approx(
         [0, np.log(2)], abs=1e-6
     )

@@ -1,4 +1,4 @@
-"""How evenly each fair method serves devices, seats them, and credits their sites."""
+"""How evenly each fair method serves devices, selects them, and credits their sites."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,15 +11,14 @@ from bioauth_lab.experiments.embedded import Embedded, embedded_people
 from bioauth_lab.experiments.experiment import Findings, Setup
 from bioauth_lab.experiments.sweep import Sweep
 from bioauth_lab.imbalance import metrics, partitions, report
-from bioauth_lab.imbalance.sites import SITES, credit, site_fleet
-from bioauth_lab.imbalance.trial import ROUNDS, SEEDS, Fleet
-from bioauth_lab.imbalance.tuned import DefaultRate
+from bioauth_lab.imbalance.sites import SITES, credit, site_fleet, standalone_accuracies
+from bioauth_lab.imbalance.trial import ROUNDS, SEEDS, DefaultRate, Fleet, QFflControl
 from bioauth_models.strategies import DEFAULT_STRATEGY, FAIRNESS, Strategy, get_strategy
-from bioauth_models.strategies.rbcs_f import RbcsF
+from bioauth_models.strategies.selection import RbcsF
 from bioauth_models.tasks.roster import unit_embeddings
 from bioauth_protocol.model_step import Recipe
 
-METHODS = (Strategy(), DefaultRate(), get_strategy(DEFAULT_STRATEGY), *FAIRNESS)
+METHODS = (Strategy(), DefaultRate(), get_strategy(DEFAULT_STRATEGY), *FAIRNESS, QFflControl())
 _CREDITING = ("cgsv", "gtg-shapley", "cgsv-rewards", "fli")
 # These learn as fedavg or cgsv does, so one setting is enough to show it.
 _ONLY_IN_DEFAULT = (DefaultRate.name, *_CREDITING[1:])
@@ -45,7 +44,7 @@ SETTINGS = {
 
 
 class _Flaky(Sweep):
-    """Some devices miss many of the rounds that they are seated in."""
+    """Some devices miss many of the rounds that they are selected in."""
 
     def update(self, device: int, recipe: Recipe, weight: float) -> Floats | None:
         luck = np.random.default_rng([self.seed, device, len(self.counted)]).random()
@@ -67,8 +66,9 @@ def run(setup: Setup) -> Findings:
             if name == "default":
                 _add_flaky(findings, fleet, noisy)
         fleet = site_fleet(people, setup.network, seed)
+        alone = standalone_accuracies(fleet)
         for name in ("fedavg", *_CREDITING):
-            findings.add("sites", name, credit(fleet, get_strategy(name)), seed=seed)
+            findings.add("sites", name, credit(fleet, get_strategy(name), alone), seed=seed)
     _show(findings)
     return findings
 
@@ -117,11 +117,11 @@ def _add_flaky(findings: Findings, fleet: Fleet, noisy: Bools) -> None:
     selectors = {"fedavg": Strategy(), "rbcs-f": RbcsF(), "rbcs-f-no-floor": RbcsF(floor=0)}
     for name, strategy in selectors.items():
         sweep = fleet.trained(strategy, _Flaky)
-        seating = {
-            "least_seated": float(sweep.seatings.min() / ROUNDS),
-            "delivered": sum(map(len, sweep.counted)) / float(sweep.seatings.sum()),
+        selection = {
+            "least_seated": float(sweep.selections.min() / ROUNDS),
+            "delivered": sum(map(len, sweep.counted)) / float(sweep.selections.sum()),
         }
-        findings.add("flaky", name, _spread(fleet, sweep, noisy) | seating, seed=fleet.seed)
+        findings.add("flaky", name, _spread(fleet, sweep, noisy) | selection, seed=fleet.seed)
 
 
 def _show(findings: Findings) -> None:

@@ -9,8 +9,7 @@ from bioauth.internal.progress import track
 from bioauth_lab.experiments.embedded import Embedded, embedded_people
 from bioauth_lab.experiments.experiment import Findings, Setup
 from bioauth_lab.imbalance import metrics, partitions, report
-from bioauth_lab.imbalance.trial import SEEDS, Fleet
-from bioauth_lab.imbalance.tuned import DefaultRate
+from bioauth_lab.imbalance.trial import SEEDS, DefaultRate, Fleet
 from bioauth_models.strategies import DEFAULT_STRATEGY, LONG_TAIL, Strategy, get_strategy
 from bioauth_models.strategies.base import HEAD
 

@@ -1,6 +1,6 @@
 """Rounds without encryption: the same task, strategy, noise, rounding and step, far sooner.
 
-The noise is seeded, so that methods are compared on equal luck. Nothing here is private.
+The noise is seeded, so that methods are compared on the same draws. Nothing here is private.
 """
 
 from collections.abc import Sequence
@@ -12,13 +12,15 @@ import numpy as np
 from bioauth.internal.arrays import Floats, Tensors
 from bioauth_lab.simulation.settings import MAX_TRAINING_BEATS
 from bioauth_models.accounting import noise_for
-from bioauth_models.strategies.base import ClosingRound, Notes, Seats, Site
-from bioauth_models.strategies.serving import seated
+from bioauth_models.strategies.base import ClosingRound, Selection, Site, StrategyState
+from bioauth_models.strategies.serving import review_round, select_clients
+from bioauth_models.strategies.weight_floor import with_weight_floor
 from bioauth_models.tasks import LocalData, Task
 from bioauth_protocol.crypto.quantise import LIMIT, Quantiser
 from bioauth_protocol.model_step import Recipe, apply_step, weighted_total
 from bioauth_protocol.records import Terms
 from bioauth_protocol.reports import split_update
+from bioauth_server.central.server import EFFECTIVE_COHORT
 
 DELTA = 1e-5
 
@@ -37,7 +39,7 @@ def terms_for(epsilon: float, *, rounds: int, min_cohort: int) -> Terms:
 
 @dataclass
 class Sweep:
-    """A federation. Devices and sites go by their numbers, as text."""
+    """A federation without encryption. The ids of devices and sites are their numbers."""
 
     task: Task
     state: Tensors
@@ -47,14 +49,16 @@ class Sweep:
     sites: Sequence[int] | None = None
     """Each device's edge server. With None, they share one."""
     seed: int = 0
-    notes: Notes = field(default_factory=dict)
+    effective_cohort: int = EFFECTIVE_COHORT
+    """As a server's, it floors the weights. Without noise there is no floor."""
+    strategy_state: StrategyState = field(default_factory=dict)
     counted: list[list[int]] = field(default_factory=list)
     """For each round so far, the devices that it summed."""
 
     def __post_init__(self) -> None:
         self._random = np.random.default_rng(self.seed)
-        self.seatings = np.zeros(len(self.devices))
-        """How many rounds each device has been seated in."""
+        self.selections = np.zeros(len(self.devices))
+        """How many rounds each device has been selected in."""
 
     def run(self, rounds: int) -> Tensors:
         """The state after that many more rounds."""
@@ -71,14 +75,18 @@ class Sweep:
         return self._random.standard_normal(count)
 
     def _round(self) -> None:
-        strategy, least = self.task.strategy, self.terms.min_cohort if self.terms else 1
+        strategy, k = self.task.strategy, self.terms.min_cohort if self.terms else 1
         names = [str(device) for device in range(len(self.devices))]
-        recipe, seats = seated(strategy, self.task.recipe(self.state), self.notes, names, least)
-        sites, reports = self._collect(recipe, seats, least)
-        review = strategy.review(
-            ClosingRound(self.state, recipe, seats, self.notes, sites, reports)
+        recipe, selection = select_clients(
+            strategy, self.task.recipe(self.state), self.strategy_state, names, k
         )
-        self.notes = review.notes
+        if self.terms:
+            sizes = {"min_cohort": k, "effective_cohort": self.effective_cohort}
+            recipe = with_weight_floor(strategy, self.state, recipe, selection.values(), **sizes)
+        sites, reports = self._collect(recipe, selection, k)
+        closed = ClosingRound(self.state, recipe, selection, self.strategy_state, sites, reports)
+        review = review_round(strategy, closed)
+        self.strategy_state = review.strategy_state
         self.counted.append([int(device) for site in sites for device in site.devices])
         if sites:
             weights = [1.0] * len(sites) if review.weights is None else review.weights.tolist()
@@ -86,22 +94,22 @@ class Sweep:
             self.state = apply_step(self.state, recipe, total, len(self.counted[-1]))
 
     def _collect(
-        self, recipe: Recipe, seats: Seats, least: int
+        self, recipe: Recipe, selection: Selection, min_cohort: int
     ) -> tuple[list[Site], dict[str, Floats]]:
         sent: dict[int, dict[str, Floats]] = {}
         reports = {}
         for device, place in enumerate(self.sites or [0] * len(self.devices)):
             name = str(device)
-            if seats and name not in seats:
+            if selection and name not in selection:
                 continue
-            self.seatings[device] += 1
-            values = self.update(device, recipe, seats.get(name, 1.0))
+            self.selections[device] += 1
+            values = self.update(device, recipe, max(selection.get(name, 1.0), recipe.weight_floor))
             if values is not None:
                 sent.setdefault(place, {})[name], reports[name] = self._released(values, recipe)
         sites = [
             Site(str(place), tuple(updates), np.sum(list(updates.values()), axis=0))
             for place, updates in sorted(sent.items())
-            if len(updates) >= least
+            if len(updates) >= min_cohort
         ]
         counted = [name for site in sites for name in site.devices] if recipe.report else []
         return sites, {name: reports[name] for name in counted}

@@ -11,7 +11,7 @@ from bioauth_lab.experiments.sweep import Sweep
 from bioauth_lab.imbalance import metrics, partitions
 from bioauth_lab.imbalance.trial import Fleet
 from bioauth_models.strategies import Strategy
-from bioauth_models.strategies.base import HEAD, Notes
+from bioauth_models.strategies.base import HEAD, StrategyState
 from bioauth_models.tasks.roster import unit_embeddings
 from bioauth_protocol.model_step import Recipe
 
@@ -30,12 +30,17 @@ class _FreeRiding(Sweep):
         return super().update(device, recipe, weight)
 
 
+class _AllFreeRiding(Sweep):
+    def update(self, device: int, recipe: Recipe, weight: float) -> Floats:
+        return np.zeros(recipe.length)
+
+
 def site_fleet(people: Sequence[Embedded], network: Tensors, seed: int) -> Fleet:
     random, size = np.random.default_rng(seed), SITES * _DEVICES_EACH
     counts = np.array([len(person.training) for person in people])
     partition = partitions.quantity_skew(counts, size, _QUANTITY_ALPHA, random)
     sites = (np.arange(size) % SITES).tolist()
-    # With every beat dealt, the two deals line up.
+    # Every beat is dealt, so both calls give each device the same beats.
     devices = partitions.deal([person.training for person in people], partition, random)
     raw = partitions.deal([person.training_beats for person in people], partition, random)
     for device in range(NOISY, size, SITES):
@@ -44,31 +49,49 @@ def site_fleet(people: Sequence[Embedded], network: Tensors, seed: int) -> Fleet
     return Fleet(devices, partition, [person.test for person in people], sites, 2.0, seed)
 
 
-def credit(fleet: Fleet, strategy: Strategy) -> dict[str, float]:
-    """Ranks count from the best, so the last two are 4 and 5."""
+def standalone_accuracies(fleet: Fleet) -> Floats:
+    """What each site would reach by training alone: a measure of worth that no strategy sees."""
+    accuracies = []
+    for site in range(SITES):
+        own = [data for data, at in zip(fleet.devices, fleet.sites, strict=True) if at == site]
+        sweep = replace(fleet, devices=own, sites=[0] * len(own)).trained(
+            Strategy(), _AllFreeRiding if site == FREE_RIDER else Sweep
+        )
+        accuracies.append(_accuracy(fleet, sweep.task.finish(sweep.state)))
+    return np.array(accuracies)
+
+
+def credit(fleet: Fleet, strategy: Strategy, standalone: Floats) -> dict[str, float]:
+    """Each site's score and reward, beside its `standalone` accuracy. The best rank is 1."""
     sweep = fleet.trained(strategy, _FreeRiding)
-    finished, notes = sweep.task.finish(sweep.state), sweep.notes
+    finished, strategy_state = sweep.task.finish(sweep.state), sweep.strategy_state
     found = {"accuracy": _accuracy(fleet, finished)}
-    if "contribution" not in notes:
+    if "contribution" not in strategy_state:
         return found
-    contributions = _by_site(notes, "contribution")
+    contributions = _by_site(strategy_state, "contribution")
     shares = contributions / np.abs(contributions).sum()
     for name, site in (("noisy", NOISY), ("free_rider", FREE_RIDER)):
         found[f"{name}_contribution"] = float(shares[site])
         found[f"{name}_rank"] = float(np.sum(shares >= shares[site]))
     found["lowest_honest_contribution"] = float(shares[:NOISY].min())
-    if "paid" in notes:
-        found["reward_correlation"] = metrics.correlation(contributions, _by_site(notes, "paid"))
-    if "roster" in notes:
-        heads = _by_site(notes, "roster").reshape(SITES, *finished[HEAD].shape).astype(np.float32)
+    if "paid" in strategy_state:
+        found["reward_correlation"] = metrics.correlation(
+            contributions, _by_site(strategy_state, "paid")
+        )
+    if "roster" in strategy_state:
+        heads = (
+            _by_site(strategy_state, "roster")
+            .reshape(SITES, *finished[HEAD].shape)
+            .astype(np.float32)
+        )
         rewards = np.array([_accuracy(fleet, {HEAD: head}) for head in heads])
-        found["reward_correlation"] = metrics.correlation(contributions, rewards)
+        found["reward_correlation"] = metrics.correlation(standalone, rewards)
         found["free_rider_accuracy"] = float(rewards[FREE_RIDER])
     return found
 
 
-def _by_site(notes: Notes, key: str) -> Floats:
-    return np.array([notes[key][str(site)] for site in range(SITES)])
+def _by_site(strategy_state: StrategyState, key: str) -> Floats:
+    return np.array([strategy_state[key][str(site)] for site in range(SITES)])
 
 
 def _accuracy(fleet: Fleet, finished: Tensors) -> float:

@@ -1,7 +1,8 @@
 """One strategy on one uneven fleet."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -9,13 +10,48 @@ from bioauth.internal.arrays import Floats, Ints, Tensors
 from bioauth_lab.experiments.embedded import EmbeddedRoster
 from bioauth_lab.experiments.sweep import Sweep, terms_for
 from bioauth_lab.imbalance import metrics
-from bioauth_lab.imbalance.tuned import without_noise
 from bioauth_models.strategies import Strategy
 from bioauth_models.strategies.base import HEAD
+from bioauth_models.strategies.fair_objectives import QFfl
 from bioauth_models.tasks import LocalData
 
 ROUNDS = 20
 SEEDS = 3
+_RATE_WITHOUT_NOISE = 8.0
+# The learning rate and options that suit each method without noise, chosen on BIDMC's training
+# people. A real round always has noise, so the strategies' own defaults are those that suit ε = 2.
+_WITHOUT_NOISE: dict[str, tuple[float, dict[str, Any]]] = {
+    "fedavg-default-rate": (EmbeddedRoster.learning_rate, {}),
+    "class-balanced": (12, {"reference": 0.25}),
+    "ccvr": (8, {"rate": 2}),
+    "fedic": (8, {"rate": 2}),
+    "fedlc": (8, {"tau": 25}),
+    "fed-focal": (8, {"gamma": 2}),
+    "astraea": (2, {}),
+    "iwds": (8, {"reference": 0.25}),
+    "q-ffl": (4, {"q": 1, "reference": 0}),
+    "q-ffl-q0": (4, {"reference": 0}),
+    "afl": (6, {"ascent": 0.2, "reference": 0.1}),
+}
+
+
+class DefaultRate(Strategy):
+    """fedavg at the rate that real rounds use, to show how much of a gain is only a longer step."""
+
+    name = "fedavg-default-rate"
+
+
+@dataclass(frozen=True)
+class QFflControl(QFfl):
+    """q-ffl at q = 0, to show how much of its gain is only from counting each device once."""
+
+    name = "q-ffl-q0"
+    q: float = 0.0
+
+
+def without_noise(strategy: Strategy) -> EmbeddedRoster:
+    rate, options = _WITHOUT_NOISE.get(strategy.name, (_RATE_WITHOUT_NOISE, {}))
+    return EmbeddedRoster(replace(strategy, **options), rate)
 
 
 @dataclass(frozen=True)
@@ -42,7 +78,7 @@ class Fleet:
         return sweep
 
     def confusion(self, finished: Tensors) -> Floats:
-        """Of naming each test beat's person, among everyone."""
+        """The confusion matrix of identifying each test beat among everyone."""
         labels = np.repeat(np.arange(len(self.tests)), [len(beats) for beats in self.tests])
         named = (np.concatenate(self.tests) @ finished[HEAD].T).argmax(axis=1)
         return metrics.confusion(labels, named, len(self.tests))

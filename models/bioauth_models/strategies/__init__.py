@@ -1,25 +1,23 @@
 """Methods for long-tailed and uneven fleets, by name."""
 
 from bioauth.internal.errors import InputError
-from bioauth_models.strategies.afl import Afl
-from bioauth_models.strategies.astraea import Astraea
-from bioauth_models.strategies.base import Strategy
-from bioauth_models.strategies.ccvr import Ccvr
-from bioauth_models.strategies.cgsv import Cgsv
-from bioauth_models.strategies.cgsv_rewards import CgsvRewards
+from bioauth_models.strategies.base import FederationShape, Strategy
 from bioauth_models.strategies.class_balanced import ClassBalanced
-from bioauth_models.strategies.fed_focal import FedFocal
-from bioauth_models.strategies.fedfv import FedFv
-from bioauth_models.strategies.fedic import FedIc
-from bioauth_models.strategies.fedlc import FedLc
-from bioauth_models.strategies.fedrod import FedRod
-from bioauth_models.strategies.fli import Fli
-from bioauth_models.strategies.gtg_shapley import GtgShapley
-from bioauth_models.strategies.iwds import Iwds
-from bioauth_models.strategies.q_ffl import QFfl
-from bioauth_models.strategies.rbcs_f import RbcsF
+from bioauth_models.strategies.contribution import Cgsv, CgsvRewards, Fli, GtgShapley
+from bioauth_models.strategies.fair_objectives import Afl, FedFv, QFfl
+from bioauth_models.strategies.long_tail import FedFocal, FedLc, FedRod, Iwds
+from bioauth_models.strategies.selection import Astraea, RbcsF
+from bioauth_models.strategies.virtual_features import Ccvr, FedIc
 
-__all__ = ["DEFAULT_STRATEGY", "STRATEGIES", "Strategy", "check_fit", "get_strategy"]
+__all__ = [
+    "DEFAULT_STRATEGY",
+    "STRATEGIES",
+    "FederationShape",
+    "Strategy",
+    "check_fit",
+    "get_strategy",
+    "inactive_warning",
+]
 
 DEFAULT_STRATEGY = ClassBalanced.name
 LONG_TAIL = (Ccvr(), FedLc(), FedRod(), FedFocal(), Astraea(), FedIc(), Iwds())
@@ -30,14 +28,22 @@ STRATEGIES: dict[str, Strategy] = {
 
 
 def get_strategy(name: str) -> Strategy:
+    """The strategy of that name. Raises InputError if there is none."""
     if name not in STRATEGIES:
         raise InputError(f"There is no strategy {name!r}. Choose from: {', '.join(STRATEGIES)}.")
     return STRATEGIES[name]
 
 
 def check_fit(strategy: Strategy, task: str) -> None:
+    """Raise InputError, with the reason, unless the strategy can train this task."""
     if task not in strategy.tasks:
         raise InputError(
-            f"{strategy.name} doesn't fit the {task} task: {strategy.misfit}. "
+            f"{strategy.name} doesn't fit the {task} task: {strategy.unfit_reason}. "
             "'bioauth strategies' lists those that do."
         )
+
+
+def inactive_warning(strategy: Strategy, shape: FederationShape) -> str | None:
+    """A warning if the strategy reduces to fedavg in a federation of this shape."""
+    reason = strategy.why_inactive(shape)
+    return reason and f"The strategy {strategy.name} has little or no effect here: {reason}"

@@ -13,11 +13,13 @@ HEAD = "roster.weight"
 BEATS = "statistics.beats"
 CLASSES = "statistics.classes"
 ROUNDS = "statistics.rounds"
+NEEDS_SITES = "it compares sites, and with one it is fedavg. Add edge servers, or choose another."
 
-Notes = dict[str, Any]
-"""What a strategy remembers between rounds, as JSON. The log publishes it."""
-Seats = dict[str, float]
-"""The devices that may take part, by id, each with a weight from 0 to 1."""
+StrategyState = dict[str, Any]
+"""What a strategy remembers between rounds, as JSON. A result publishes it as `notes`."""
+Notes = StrategyState
+Selection = dict[str, float]
+"""The selected clients, by id, each with a weight from 0 to 1."""
 
 
 @dataclass(frozen=True)
@@ -57,8 +59,8 @@ class ClosingRound:
 
     state: Tensors
     recipe: Recipe
-    seats: Seats
-    notes: Notes
+    selection: Selection
+    strategy_state: StrategyState
     sites: Sequence[Site]
     reports: Mapping[str, Floats]
     """By device, each with that device's own noise."""
@@ -95,23 +97,41 @@ class ClosingRound:
         weights[members] = self.sizes.sum() / max(self.sizes[members].sum(), 1)
         return self.stepped(weights)
 
-    def noted(self, key: str, first: Mapping[str, Any] | None = None) -> Floats:
-        """A row for each site from the notes. A new site has its value in `first`, or else 0."""
-        known = {**(first or {}), **self.notes.get(key, {})}
+    def site_values(self, key: str, first: Mapping[str, Any] | None = None) -> Floats:
+        """Each site's stored value. A new site takes its value from `first`, or else 0."""
+        known = {**(first or {}), **self.strategy_state.get(key, {})}
         return np.array([known.get(site.id, 0.0) for site in self.sites], dtype=float)
 
-    def notes_with(self, **rows: Floats) -> Notes:
-        """The notes with a new row for each site. Absent sites keep theirs."""
+    def with_site_values(self, **rows: Floats) -> StrategyState:
+        """The strategy state with a new row for each site. Absent sites keep theirs."""
         names = [site.id for site in self.sites]
-        return self.notes | {
-            key: self.notes.get(key, {}) | dict(zip(names, values.tolist(), strict=True))
+        return self.strategy_state | {
+            key: self.strategy_state.get(key, {}) | dict(zip(names, values.tolist(), strict=True))
             for key, values in rows.items()
         }
 
 
+@dataclass(frozen=True, kw_only=True)
+class FederationShape:
+    """What decides whether a strategy has anything to act on."""
+
+    task: str
+    classes: int
+    min_cohort: int
+    effective_cohort: int
+    """No device may hold more than one part in this many of a cohort's weight."""
+    sites: int | None = None
+    largest_site: int | None = None
+    """In devices. Like `sites`, it is None until it is known."""
+
+    @property
+    def allows_weights(self) -> bool:
+        return self.min_cohort > self.effective_cohort
+
+
 @dataclass(frozen=True)
 class Review:
-    notes: Notes
+    strategy_state: StrategyState
     weights: Floats | None = None
     """A factor for each site's gradient. With them, the result publishes each site's sum."""
 
@@ -124,13 +144,19 @@ class Strategy:
     family: ClassVar[str] = "baseline"
     summary: ClassVar[str] = "Every beat counts the same."
     tasks: ClassVar[tuple[str, ...]] = ("fleet", "roster")
-    misfit: ClassVar[str] = "it needs an output for each class, which only a roster has"
+    unfit_reason: ClassVar[str] = "it needs an output for each class, which only a roster has"
     """Why it doesn't fit the other task."""
+    missing: ClassVar[str] = ""
+    """What defines the published method, and is absent here."""
     reveals: ClassVar[str] = "totals"
-    """One of step.REVEALS."""
+    """One of `model_step.REVEALS`."""
     discloses: ClassVar[str] = "the fleet's noised gradient"
     participation: ClassVar[float] = 1.0
-    """About what share of a site's devices it seats in a round."""
+    """About what share of a site's devices it selects in a round."""
+
+    def why_inactive(self, shape: FederationShape) -> str | None:
+        """Why it would do little or nothing that fedavg doesn't, and the cure. None if it acts."""
+        return None
 
     # The device hook. A beat's treatment may depend on that beat and on the public state, never
     # on the device's other beats: that is what keeps the sensitivity at 1.
@@ -152,35 +178,37 @@ class Strategy:
         return np.ones(classes_in(state))
 
     def beat_weights(self, batch: Batch) -> Floats:
-        """Likewise, in a roster."""
+        """Each beat's own weight, from 0 to 1. Only a roster applies it."""
         return np.ones(len(batch.labels))
 
-    def offsets(self, state: Tensors) -> Floats:
+    def logit_offsets(self, state: Tensors) -> Floats:
         """Added to a roster's logits in training."""
         return np.zeros(classes_in(state))
 
-    def radius(self, state: Tensors) -> float:
+    def max_update_norm(self, state: Tensors) -> float:
         """The longest that one fleet device's update may be."""
         return np.inf
 
     def personal(self, head: Floats, embeddings: Floats, labels: Ints) -> Floats:
-        """The roster that this device uses. It never leaves the device."""
+        """The roster fitted to this device's users. It never leaves the device."""
         return head
 
     # The selector.
 
-    def select(self, notes: Notes, devices: Sequence[str], least: int) -> Seats | None:
-        """None seats everyone. A site that is left with fewer than `least` releases nothing."""
+    def select(
+        self, strategy_state: StrategyState, devices: Sequence[str], min_cohort: int
+    ) -> Selection | None:
+        """None selects everyone. A site with fewer than `min_cohort` selected releases no sum."""
         return None
 
     # The server hook. It sees noised sums and reports alone, so it costs no privacy.
 
-    def pace(self, state: Tensors) -> float:
+    def learning_rate_scale(self, state: Tensors) -> float:
         """A factor on the step, to make up for class weights below 1."""
         return 1.0
 
-    def seat_pace(self, weights: Floats) -> float:
-        """Likewise, for the seats' weights."""
+    def selection_learning_rate_scale(self, weights: Floats) -> float:
+        """Likewise, for the selected clients' weights."""
         return float(1 / weights.mean())
 
     def review(self, closed: ClosingRound) -> Review:

@@ -6,17 +6,17 @@ from typing import ClassVar
 import numpy as np
 
 from bioauth.internal.arrays import Floats, Tensors
-from bioauth_models.strategies.base import BEATS, HEAD, Statistic
-from bioauth_models.strategies.histogram import COUNTS, Counting, counts, effective_weights
+from bioauth_models.strategies.base import BEATS, HEAD, FederationShape, Statistic
+from bioauth_models.strategies.histogram import COUNTS, ClassCounts, counts, effective_weights
 
 # A group's count spans many devices, so a small share measures it well.
 _FLEET_SHARE = 0.01
 # The step makes up for a group's weight, and scales the noise with it.
-_LEAST_GROUP_WEIGHT = 0.1
+_MIN_GROUP_WEIGHT = 0.1
 
 
 @dataclass(frozen=True)
-class ClassBalanced(Counting):
+class ClassBalanced(ClassCounts):
     name: ClassVar[str] = "class-balanced"
     family: ClassVar[str] = "class-balanced aggregation"
     summary: ClassVar[str] = "Weighs down large classes and, in a fleet, heavy wearers."
@@ -31,23 +31,36 @@ class ClassBalanced(Counting):
             return super().statistics(task, classes, width)
         return (Statistic(COUNTS, classes, _FLEET_SHARE),)
 
+    def why_inactive(self, shape: FederationShape) -> str | None:
+        if shape.task == "roster":
+            return None
+        rest = "It is fedavg, apart from its cap on heavy wearers."
+        if shape.classes == 1:
+            return f"it has one group, and so nothing to balance. {rest} Declare groups."
+        if not shape.allows_weights:
+            return (
+                f"a minimum cohort of {shape.min_cohort} leaves no room to weigh groups. {rest} "
+                f"Raise that size well above {shape.effective_cohort}."
+            )
+        return None
+
     def class_weights(self, state: Tensors) -> Floats:
         beats = counts(state)
         if HEAD in state:
             return effective_weights(beats, self.beta, self.reference)
         # Groups are levelled to the smallest that has a wearer's worth of beats. Beats of different
         # people don't overlap as one person's do, so the effective number is near the count.
-        worn = beats >= min(state[BEATS].item() / 2, beats.max())
+        populated = beats >= min(state[BEATS].item() / 2, beats.max())
         weights = np.ones(len(beats))
-        weights[worn] = effective_weights(beats[worn], 1 - 0.1 / beats.sum(), reference=0)
-        return np.maximum(weights, _LEAST_GROUP_WEIGHT)
+        weights[populated] = effective_weights(beats[populated], 1 - 0.1 / beats.sum(), reference=0)
+        return np.maximum(weights, _MIN_GROUP_WEIGHT)
 
-    def offsets(self, state: Tensors) -> Floats:
+    def logit_offsets(self, state: Tensors) -> Floats:
         """The log-prior that is left once the weights have had their effect."""
         return self.prior_strength * np.log(counts(state) * self.class_weights(state))
 
-    def radius(self, state: Tensors) -> float:
-        """As long as the typical device's could be, which leaves equal wearers alone.
+    def max_update_norm(self, state: Tensors) -> float:
+        """The typical device's count of beats, which only a heavier wearer's update can exceed.
 
         Dividing by a device's own count would even wearers out exactly, but double the sensitivity.
         """

@@ -5,7 +5,7 @@ from argparse import ArgumentParser, Namespace
 from bioauth.internal.cli import Outcome, Runner
 from bioauth_models.strategies import DEFAULT_STRATEGY, STRATEGIES, Strategy
 
-_FIELDS = ("name", "family", "summary", "tasks", "reveals", "discloses", "participation")
+_FIELDS = ("name", "family", "summary", "tasks", "reveals", "discloses", "participation", "missing")
 
 
 def strategies(parser: ArgumentParser) -> Runner:
@@ -23,9 +23,12 @@ def _run(arguments: Namespace) -> Outcome:
 
 def _described(strategy: Strategy) -> str:
     default = ", the default" if strategy.name == DEFAULT_STRATEGY else ""
+    missing = (
+        f"\n  Missing from the published method: {strategy.missing}." if strategy.missing else ""
+    )
     return (
         f"{strategy.name} ({strategy.family}{default})\n"
         f"  {strategy.summary}\n"
         f"  Tasks: {', '.join(strategy.tasks)}\n"
-        f"  Reveals {strategy.reveals}: {strategy.discloses}"
+        f"  Reveals {strategy.reveals}: {strategy.discloses}{missing}"
     )

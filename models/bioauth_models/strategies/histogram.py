@@ -12,7 +12,9 @@ COUNTS = "statistics.class_counts"
 
 
 @dataclass(frozen=True)
-class Counting(Strategy):
+class ClassCounts(Strategy):
+    """The base of methods that need each class's count of beats."""
+
     discloses: ClassVar[str] = (
         "each class's noised count of beats, which is one device's if it alone holds the class"
     )
@@ -24,7 +26,7 @@ class Counting(Strategy):
     def measure(self, batch: Batch) -> dict[str, Floats]:
         return {COUNTS: histogram(batch)}
 
-    def pace(self, state: Tensors) -> float:
+    def learning_rate_scale(self, state: Tensors) -> float:
         """In a roster, a longer step would swell the small classes' rows with noise."""
         if HEAD in state:
             return 1.0
@@ -36,7 +38,7 @@ def histogram(batch: Batch) -> Floats:
 
 
 def counts(state: Tensors) -> Floats:
-    """A count below zero shows how far the noise reaches, so none is taken to be smaller."""
+    """Floored at the size of the most negative one, which shows how large the noise is."""
     noised = state[COUNTS].astype(float)
     floored: Floats = np.maximum(noised, max(-noised.min(), 1.0))
     return floored

@@ -1,30 +1,39 @@
-"""Calling the selector and the server hook, for the central server and for sweeps alike."""
+"""Calling a strategy's selector and server hook, for the central server and experiments alike.
+
+A strategy sits out any round that has no gradient, such as those that end the fleet task.
+"""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from bioauth.internal.errors import InputError
-from bioauth_models.strategies.base import Notes, Seats, Strategy
+from bioauth_models.strategies.base import ClosingRound, Review, Selection, Strategy, StrategyState
 from bioauth_protocol.model_step import Recipe
 from bioauth_protocol.records import Terms
 
 
-def seated(
-    strategy: Strategy, recipe: Recipe, notes: Notes, devices: Sequence[str], least: int
-) -> tuple[Recipe, Seats]:
-    """The round's seats, none meaning everyone, and a recipe that makes up for their weights."""
-    seats = strategy.select(notes, devices, least)
-    if not seats:
+def select_clients(
+    strategy: Strategy,
+    recipe: Recipe,
+    strategy_state: StrategyState,
+    devices: Sequence[str],
+    min_cohort: int,
+) -> tuple[Recipe, Selection]:
+    """A recipe that makes up for the clients' weights, and the clients: none means everyone."""
+    selection = strategy.select(strategy_state, devices, min_cohort) if recipe.trained else None
+    if not selection:
         return recipe, {}
-    pace = strategy.seat_pace(np.array(list(seats.values())))
-    segments, offset = [], 0
-    for segment in recipe.segments:
-        trained = offset < recipe.trained
-        segments.append(replace(segment, gain=segment.gain * pace) if trained else segment)
-        offset += segment.length
-    return replace(recipe, segments=tuple(segments)), seats
+    scale = strategy.selection_learning_rate_scale(np.array(list(selection.values())))
+    return recipe.with_learning_rate_scaled(scale), selection
+
+
+seated = select_clients
+
+
+def review_round(strategy: Strategy, closed: ClosingRound) -> Review:
+    """The strategy's next state, and any weights on the sites' gradients."""
+    return strategy.review(closed) if closed.recipe.trained else Review(closed.strategy_state)
 
 
 def check_terms(strategy: Strategy, terms: Terms) -> None:

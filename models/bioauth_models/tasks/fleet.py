@@ -1,32 +1,31 @@
 """The default task: an embedding that suits the fleet's sensor, with nothing per person in it.
 
 A device knows one person. It pulls each beat towards its wearer's anchor and away from
-strangers, who are drawn from the Gaussian that earlier rounds' summed moments describe. The
+impostors, who are drawn from the Gaussian that earlier rounds' summed moments describe. The
 last layer is then whitened against the scatter of beats around their anchors.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
 import torch
-from torch import Tensor
-from torch.nn import functional
 
 from bioauth.internal.arrays import Floats, Tensors, unit
 from bioauth.internal.errors import InputError
-from bioauth_models.gradients import clipped_sum
+from bioauth_models.gradients import clipped_sum, cosine_softmax_losses
 from bioauth_models.network import EMBEDDING_SIZE, PulseNetwork
 from bioauth_models.strategies import Strategy, check_fit
 from bioauth_models.strategies.base import Batch, classes_in
 from bioauth_models.tasks.base import LocalData
-from bioauth_models.tasks.parts import (
+from bioauth_models.tasks.layout import (
     Part,
     UpdateLayout,
     beats_per_device,
     check_labels,
+    check_state,
     clipped_rows,
+    directions_of,
     planned_strategy,
 )
 from bioauth_protocol.model_step import Recipe
@@ -44,9 +43,8 @@ _RESIDUAL_BOUND = 0.5
 
 _LEARNING_RATE = 0.01
 _MOMENTUM = 0.5
-_STRANGERS = 256
+_IMPOSTORS = 256
 _SCALE = 12.0
-_BATCH = 128
 _SHRINKAGE = 0.003
 
 
@@ -65,44 +63,41 @@ class FleetTask:
 
     def recipe(self, state: Tensors) -> Recipe:
         layout = _layout(self.strategy, classes_in(state))
-        rate = _LEARNING_RATE * self.strategy.pace(state)
-        # The first round only learns what strangers look like.
+        rate = _LEARNING_RATE * self.strategy.learning_rate_scale(state)
+        # The first round only learns what impostors look like.
         gain = -rate / beats_per_device(state) if _has_moments(state) else 0.0
         weights = [layout.segment(name, gain, momentum=_MOMENTUM) for name in _weight_sizes()]
         moments = [layout.segment(name, 1.0, keep=_MOMENT_KEEP) for name in _MOMENT_SIZES]
         return layout.recipe(state, weights + moments)
 
     def contribute(self, state: Tensors, recipe: Recipe, data: LocalData) -> Floats:
+        check_state(state)
         strategy, groups = planned_strategy(self.strategy, recipe), classes_in(state)
         layout = _layout(strategy, groups)
-        layout.check(recipe)
+        layout.check(state, recipe)
         check_labels(data.labels, len(data.beats), groups, "the wearer's declared group")
         if len(set(data.labels.tolist())) > 1:
             raise InputError("A fleet device has one wearer, so its beats share one group.")
         if len(data.anchor) == 0:
             raise InputError("The fleet task needs anchor beats. Record a minute of the wearer.")
         network = PulseNetwork.holding(state)
-        anchor = unit(network.embed(data.anchor).mean(axis=0))
-        losses = _contrast(anchor, _strangers(state))
+        anchor = directions_of(network.embed(data.anchor).mean(axis=0, dtype=float)[None])[0]
+        candidates = torch.tensor(np.vstack([anchor, _impostors(state)]), dtype=torch.float32)
+        losses = cosine_softmax_losses(candidates, _SCALE)
 
-        sums: dict[str, Floats] = {name: np.zeros(size) for name, size in _weight_sizes().items()}
-        norms, embeddings = [np.zeros(0)], [np.zeros((0, EMBEDDING_SIZE))]
-        for start in range(0, len(data.beats), _BATCH):
-            beats = torch.tensor(data.beats[start : start + _BATCH], dtype=torch.float32)
-            batch = clipped_sum(network, beats, losses, recipe.clip)
-            for name, gradient in batch.gradients.items():
-                sums[name] += gradient.numpy().ravel() / recipe.clip
-            norms.append(batch.norms.numpy())
-            embeddings.append(batch.embeddings.numpy())
-        directions = clipped_rows(unit(np.concatenate(embeddings)), 1.0)
-        labels = data.labels[: len(directions)]
+        clipped = clipped_sum(network, torch.tensor(data.beats).float(), losses, recipe.clip)
+        sums: dict[str, Floats] = {
+            name: gradient.double().numpy() / recipe.clip
+            for name, gradient in clipped.gradients.items()
+        }
+        directions, labels = directions_of(clipped.embeddings.numpy()), data.labels
         seen = Batch(directions, labels, losses(torch.tensor(directions).float()).numpy(), groups)
         sums |= _moments(directions, anchor) | strategy.measure(seen)
         weight = data.weight * (strategy.class_weights(state)[labels[0]] if len(labels) else 1.0)
         # The server picks both factors. With the floor first, max() also replaces a NaN.
         weight = max(recipe.weight_floor, weight)
-        radius = strategy.radius(state)
-        return layout.update(sums, np.concatenate(norms), recipe.clip, weight=weight, radius=radius)
+        radius = strategy.max_update_norm(state)
+        return layout.update(sums, clipped.norms.numpy(), recipe.clip, weight=weight, radius=radius)
 
     def finish(self, state: Tensors) -> Tensors:
         tensors = PulseNetwork.holding(state).tensors()
@@ -157,23 +152,13 @@ def _matrix(state: Tensors, name: str) -> Floats:
     return matrix
 
 
-def _strangers(state: Tensors) -> Floats:
+def _impostors(state: Tensors) -> Floats:
     """Drawn from public state with a fixed seed, so they depend on nobody's beats."""
-    draws = np.random.default_rng(0).standard_normal((_STRANGERS, EMBEDDING_SIZE))
+    draws = np.random.default_rng(0).standard_normal((_IMPOSTORS, EMBEDDING_SIZE))
     if not _has_moments(state):
         return unit(draws)
-    mean = state[_MEAN] / state[_MASS].item()
+    mean = state[_MEAN].astype(float) / state[_MASS].item()
     variances, axes = np.linalg.eigh(_matrix(state, _SECOND) - np.outer(mean, mean))
     # Noise spreads the eigenvalues as far above zero as below it.
     variances = np.maximum(variances - max(-variances.min(), 0), 0)
     return unit(mean + (draws * np.sqrt(variances)) @ axes.T)
-
-
-def _contrast(anchor: Floats, strangers: Floats) -> Callable[[Tensor], Tensor]:
-    candidates = torch.tensor(np.vstack([anchor, strangers]), dtype=torch.float32)
-
-    def losses(embeddings: Tensor) -> Tensor:
-        logits = _SCALE * functional.normalize(embeddings, dim=1) @ candidates.T
-        return logits.logsumexp(dim=1) - logits[:, 0]
-
-    return losses

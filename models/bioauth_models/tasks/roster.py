@@ -6,21 +6,27 @@ Each output row is that person's template, and everyone in the federation receiv
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 
-from bioauth.internal.arrays import Floats, Tensors, unit
+from bioauth.internal.arrays import Floats, Tensors
 from bioauth.internal.errors import InputError
-from bioauth_models.network import EMBEDDING_SIZE, PulseNetwork
+from bioauth_models.architecture import EMBEDDING_SIZE, tensor_shapes
+from bioauth_models.gradients import independent_embeddings
+from bioauth_models.network import PulseNetwork
 from bioauth_models.strategies import Strategy, check_fit
-from bioauth_models.strategies.base import HEAD, Batch
+from bioauth_models.strategies.base import HEAD, Batch, classes_in
 from bioauth_models.strategies.softmax import errors_and_losses, log_softmax
 from bioauth_models.tasks.base import LocalData
-from bioauth_models.tasks.parts import (
+from bioauth_models.tasks.layout import (
     Part,
     UpdateLayout,
     as_weights,
     beats_per_device,
     check_labels,
+    check_shapes,
+    check_state,
     clipped_rows,
+    directions_of,
     planned_strategy,
 )
 from bioauth_protocol.model_step import Recipe
@@ -49,19 +55,25 @@ class RosterTask:
     def recipe(self, state: Tensors) -> Recipe:
         layout = self._layout(state, self.strategy)
         # A row hears from one device in `classes`, and the step rule averages over all of them.
-        rate = self.learning_rate * self.strategy.pace(state)
+        rate = self.learning_rate * self.strategy.learning_rate_scale(state)
         gain = -rate * len(state[HEAD]) / beats_per_device(state)
         return layout.recipe(state, [layout.segment(HEAD, gain, momentum=_MOMENTUM)])
 
     def contribute(self, state: Tensors, recipe: Recipe, data: LocalData) -> Floats:
+        check_state(state)
         strategy = planned_strategy(self.strategy, recipe)
         layout = self._layout(state, strategy)
-        layout.check(recipe)
+        layout.check(state, recipe)
         classes = len(state[HEAD])
+        if classes != classes_in(state):
+            raise InputError("The federation's model counts other people than its roster has.")
         check_labels(data.labels, len(data.beats), classes, "its roster row")
         embeddings = self.embed(state, data.beats)
         # A beat's cross-entropy gradient is its error times its embedding, which has length 1.
-        logits = embeddings @ state[HEAD].T + strategy.offsets(state)
+        # One product for each beat: a product of all would round differently as beats are added.
+        logits = (embeddings[:, None] @ state[HEAD].T.astype(float))[:, 0] + strategy.logit_offsets(
+            state
+        )
         errors, losses = errors_and_losses(logits, data.labels)
         batch = Batch(embeddings, data.labels, losses, classes)
         weights = strategy.class_weights(state)[data.labels] * strategy.beat_weights(batch)
@@ -84,7 +96,7 @@ class RosterTask:
         return unit_embeddings(state, beats)
 
     def _layout(self, state: Tensors, strategy: Strategy) -> UpdateLayout:
-        if HEAD not in state:
+        if HEAD not in state or state[HEAD].ndim != 2:
             raise InputError("This model has no roster. Start it with the roster task.")
         return UpdateLayout(
             self.name, strategy, len(state[HEAD]), Part({HEAD: state[HEAD].size}, 1)
@@ -97,4 +109,7 @@ def scores(state: Tensors, beats: Floats) -> Floats:
 
 
 def unit_embeddings(state: Tensors, beats: Floats) -> Floats:
-    return clipped_rows(unit(PulseNetwork.holding(state).embed(beats)), 1.0)
+    """Each beat's embedding at length 1, with no bit of it depending on another beat."""
+    check_shapes(state, tensor_shapes())
+    embeddings = independent_embeddings(PulseNetwork.holding(state), torch.tensor(beats).float())
+    return directions_of(embeddings.numpy())

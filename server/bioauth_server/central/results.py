@@ -4,7 +4,8 @@ import json
 from dataclasses import replace
 
 from bioauth.internal.arrays import Floats, Tensors
-from bioauth_models.strategies.base import ClosingRound, Notes, Site, Strategy
+from bioauth_models.strategies.base import ClosingRound, Site, Strategy, StrategyState
+from bioauth_models.strategies.serving import review_round
 from bioauth_protocol import verification
 from bioauth_protocol.attachments import Attachments, Fetch, decode_state, encode_state, encode_sum
 from bioauth_protocol.records import Opening, Plan, Result, SiteOpening
@@ -16,16 +17,16 @@ _MAX_DROPPED_LISTED = 1000  # keeps a result within the size of a record
 
 
 def result_of(
-    plan: Plan, tally: Tally, strategy: Strategy, notes: Notes, files: Attachments
+    plan: Plan, tally: Tally, strategy: Strategy, notes: StrategyState, files: Attachments
 ) -> Result:
     """Unsigned, with its attachments stored."""
     state = decode_state(files.get(plan.state))
-    review = strategy.review(_as_round(plan, state, tally, notes))
+    review = review_round(strategy, _as_round(plan, state, tally, notes))
     result = Result(
         round=plan.round,
         state=plan.state,
         dropped=tuple(tally.dropped[:_MAX_DROPPED_LISTED]),
-        notes=files.put(canonical_json(review.notes)) if review.notes else None,
+        notes=files.put(canonical_json(review.strategy_state)) if review.strategy_state else None,
     )
     if not tally.counted:
         return result
@@ -48,12 +49,12 @@ def result_of(
     return replace(result, state=files.put(encode_state(stepped)), opening=opening)
 
 
-def notes_of(result: Result, fetch: Fetch) -> Notes:
-    notes: Notes = json.loads(fetch(result.notes)) if result.notes else {}
+def notes_of(result: Result, fetch: Fetch) -> StrategyState:
+    notes: StrategyState = json.loads(fetch(result.notes)) if result.notes else {}
     return notes
 
 
-def _as_round(plan: Plan, state: Tensors, tally: Tally, notes: Notes) -> ClosingRound:
+def _as_round(plan: Plan, state: Tensors, tally: Tally, notes: StrategyState) -> ClosingRound:
     sites = []
     reports: dict[str, Floats] = {}
     for edge, site in tally.sites.items():
@@ -61,8 +62,8 @@ def _as_round(plan: Plan, state: Tensors, tally: Tally, notes: Notes) -> Closing
         sites.append(Site(edge.hex(), tuple(receipts), plan.quantiser.dequantise(site.total)))
         if plan.recipe.report:
             reports |= {name: read_report(plan, each.report) for name, each in receipts.items()}
-    seats = {device.hex(): weight for device, weight in plan.weights.items()}
-    return ClosingRound(state, plan.recipe, seats, notes, sites, reports)
+    selection = {device.hex(): weight for device, weight in plan.weights.items()}
+    return ClosingRound(state, plan.recipe, selection, notes, sites, reports)
 
 
 def _site_opening(edge: bytes, site: Tally, weight: float, files: Attachments) -> SiteOpening:

@@ -1,4 +1,4 @@
-"""What the tasks share: laying out an update of sensitivity 1, and adapting the clip bound."""
+"""What the DP-SGD tasks share: an update of sensitivity 1, and adaptive clipping."""
 
 import math
 from collections.abc import Mapping
@@ -8,9 +8,10 @@ import numpy as np
 
 from bioauth.internal.arrays import Floats, Ints, Tensors
 from bioauth.internal.errors import InputError
-from bioauth_models.network import EMBEDDING_SIZE
+from bioauth_models.architecture import EMBEDDING_SIZE, tensor_shapes
 from bioauth_models.strategies import Strategy, check_fit, get_strategy
-from bioauth_models.strategies.base import BEATS, CLASSES, ROUNDS, Statistic, rounds_in
+from bioauth_models.strategies.base import BEATS, CLASSES, HEAD, ROUNDS, Statistic, rounds_in
+from bioauth_protocol.crypto.quantise import MAX_VALUES
 from bioauth_protocol.model_step import Recipe, Segment
 
 LOG_CLIP = "statistics.log_clip"
@@ -19,8 +20,11 @@ _FIRST_BEATS = 400.0
 _BEATS_KEEP = 0.5
 _CLIP_SPEED = 0.4
 _CLIP_RANGE = (1e-4, 1e4)
+# What a device accepts. Much further out, clipping factors would leave float32's range.
+_ACCEPTED_CLIPS = (1e-12, 1e12)
 # Room for float32's rounding in the norms.
 _HEADROOM = 0.999
+_SHORTEST_EMBEDDING = 1e-12
 _BOOKKEEPING = {BEATS: 0.01, LOG_CLIP: 0.01, ROUNDS: 0.0}
 
 
@@ -67,7 +71,7 @@ class UpdateLayout:
         return Segment(name, self._sizes[name], gain / self._weights[name], keep, momentum, total)
 
     def recipe(self, state: Tensors, segments: list[Segment]) -> Recipe:
-        """The clip bound moves towards the median gradient norm (Andrew et al., 2021)."""
+        """The clipping norm moves towards the median gradient norm (Andrew et al., 2021)."""
         low, high = map(math.log, _CLIP_RANGE)
         bookkeeping = [
             self.segment(BEATS, 1 - _BEATS_KEEP, keep=_BEATS_KEEP),
@@ -85,7 +89,8 @@ class UpdateLayout:
             report=self.segment(self._report.name, 1.0) if self._report else None,
         )
 
-    def check(self, recipe: Recipe) -> None:
+    def check(self, state: Tensors, recipe: Recipe) -> None:
+        """Refuse a recipe or a state that doesn't fit. No beat has a say in that."""
         segments = [*recipe.segments, *([recipe.report] if recipe.report else [])]
         shape = [(segment.tensor, segment.length) for segment in segments]
         # A recipe mustn't move a value between the encrypted sum and the report.
@@ -93,8 +98,13 @@ class UpdateLayout:
         stated = (recipe.task, recipe.reveals, recipe.report is None)
         if stated != expected or shape != list(self._sizes.items()):
             raise InputError(f"This round's recipe isn't one for the {self._task} task.")
-        if not 0 < recipe.clip < math.inf:
-            raise InputError(f"A clip bound must be a positive number, not {recipe.clip}.")
+        low, high = _ACCEPTED_CLIPS
+        if not low <= recipe.clip <= high:
+            raise InputError(f"A clipping norm must be from {low} to {high:g}, not {recipe.clip}.")
+        flat = {each.tensor: (each.length,) for each in recipe.segments}
+        check_shapes(
+            state, flat | {HEAD: (self._classes, EMBEDDING_SIZE)} if HEAD in flat else flat
+        )
 
     def update(
         self,
@@ -127,6 +137,24 @@ class UpdateLayout:
         return self.segment(statistic.name, 1 - keep, keep=keep, total=True)
 
 
+def check_state(state: Tensors) -> None:
+    """Refuse a state that isn't finite, or lacks the counters that every round reads."""
+    check_shapes(state, dict.fromkeys((CLASSES, *_BOOKKEEPING), (1,)))
+    if not all(np.isfinite(tensor).all() for tensor in state.values()):
+        raise InputError("The federation's model isn't finite. Its operator must roll it back.")
+    if not (1 <= state[CLASSES].item() <= MAX_VALUES and state[ROUNDS].item() >= 0):
+        raise InputError("The federation's model has an impossible count of classes or rounds.")
+
+
+def check_shapes(state: Tensors, shapes: Mapping[str, tuple[int, ...]]) -> None:
+    """The network's own tensors have their usual shapes, whatever `shapes` says."""
+    network = tensor_shapes()
+    for name, given in shapes.items():
+        shape = network.get(name, given)
+        if name not in state or state[name].shape != shape:
+            raise InputError(f"The federation's model has no {name!r} of shape {shape}.")
+
+
 def planned_strategy(own: Strategy, recipe: Recipe) -> Strategy:
     return own if recipe.strategy == own.name else get_strategy(recipe.strategy)
 
@@ -152,3 +180,8 @@ def clipped_rows(rows: Floats, bound: float) -> Floats:
     finite = np.where(np.isfinite(rows).all(axis=1, keepdims=True), rows, 0).astype(np.float64)
     clipped: Floats = finite / np.maximum(np.linalg.norm(finite, axis=1, keepdims=True), bound)
     return clipped
+
+
+def directions_of(embeddings: Floats) -> Floats:
+    """Each row at length 1, in float64. A row that is zero, or isn't finite, becomes zero."""
+    return clipped_rows(embeddings, _SHORTEST_EMBEDDING)
