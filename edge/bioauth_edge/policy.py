@@ -100,7 +100,9 @@ class Policy:
             pinned: The helpers that the device has pinned. None if its federation is unprotected.
         """
         if pinned is not None and plan.mask_key is None:
-            raise Refused("unprotected_plan", "The plan has no masks, which the invite promised.")
+            raise Refused(
+                "unprotected_plan", "The plan has no masks. Wait for a round that has them."
+            )
         present = {helper.id for helper in plan.helpers}
         if missing := sorted({*self.helpers, *(pinned or ())} - present):
             raise Refused(

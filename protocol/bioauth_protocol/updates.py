@@ -1,7 +1,5 @@
 """From a device's noised integers to its signed update: commit, encrypt, mask and sign."""
 
-from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
-
 from bioauth.internal.arrays import Ints
 from bioauth_protocol.crypto import ciphertext, ckks, masks
 from bioauth_protocol.crypto.commitment import commit
@@ -56,7 +54,5 @@ def fresh_seeds(plan: Plan, device: bytes) -> tuple[bytes | None, list[bytes]]:
     """A one-time public key for the receipt, and the seed that it gives with each helper."""
     if plan.mask_key is None:
         return None, []
-    own = X25519PrivateKey.generate()
     peers = [plan.mask_key, *(helper.mask_key for helper in plan.helpers)]
-    seeds = [masks.agree_seed(own, peer, plan.id, device) for peer in peers]
-    return masks.public_key_of(own), seeds
+    return masks.one_time_seeds(peers, plan.id, device)

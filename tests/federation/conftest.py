@@ -2,6 +2,7 @@ import itertools
 
 import pytest
 
+from bioauth_protocol.records import Genesis
 from tests.federation.fleet import Fleet
 
 
@@ -21,3 +22,18 @@ def make_fleet(tmp_path):
 @pytest.fixture
 def fleet(make_fleet):
     return make_fleet()
+
+
+@pytest.fixture
+def make_old_fleet(make_fleet, monkeypatch):
+    """Founded as release 0.1 founded it, with no protections until `central.upgrade()`."""
+
+    def make(**options):
+        with monkeypatch.context() as patch:
+            patch.setattr(
+                "bioauth_server.central.server.Genesis",
+                lambda **fields: Genesis(**fields | {"protected": False}),
+            )
+            return make_fleet(**options)
+
+    return make

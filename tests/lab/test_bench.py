@@ -65,6 +65,12 @@ def test_slow_adding_and_committing_miss_their_targets(capsys, monkeypatch):
     assert {"add_cost", "commitment_cost"} <= set(bench(capsys, "sealing")[0]["missed"])
 
 
+@pytest.mark.slow
+def test_slow_masks_miss_their_target(capsys, monkeypatch):
+    slowed(monkeypatch, encryption.masks, "summed_mask", 20)
+    assert "mask_cost" in bench(capsys, "sealing")[0]["missed"]
+
+
 def test_the_encryption_baseline_adds_every_value():
     baseline, values = encryption.NvflareDefaults(), encryption.any_update(5_000)
     total, update = (baseline.read(baseline.encrypt(values)) for _ in range(2))

@@ -4,11 +4,13 @@ from typing import Any
 
 import numpy as np
 import tenseal
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
 from bioauth.internal.arrays import Ints
 from bioauth_lab.speed.measuring import Figure, Measured, beside, best_seconds, in_seconds
 from bioauth_models.network import PulseNetwork
-from bioauth_protocol.crypto import ciphertext, ckks
+from bioauth_protocol.crypto import ciphertext, ckks, masks
+from bioauth_protocol.crypto.ciphertext import Coefficients
 from bioauth_protocol.crypto.commitment import ORDER, commit
 from bioauth_protocol.crypto.quantise import LIMIT
 
@@ -42,22 +44,32 @@ def any_update(length: int) -> Ints:
     return np.random.default_rng(0).integers(-LIMIT, LIMIT + 1, length)
 
 
+def mask_for(helpers: list[bytes], coefficients: Coefficients, length: int) -> None:
+    """All that masks add to a device's work: a one-time key, and a seed and a mask a helper."""
+    seeds = masks.one_time_seeds(helpers, plan=bytes(32), device=bytes(32))[1]
+    masks.add_mask(coefficients, masks.summed_mask(seeds, length))
+
+
 def measure(seconds: float) -> Measured:
     values = any_update(sum(weight.numel() for weight in PulseNetwork().parameters()))
     public_key, baseline = ckks.generate_keys()[0], NvflareDefaults()
     ours, theirs = ckks.encrypt(values, public_key)[0], baseline.encrypt(values)
     our_total, our_update = (ciphertext.from_bytes(ours, len(values)) for _ in range(2))
     their_total, their_update = baseline.read(theirs), baseline.read(theirs)
+    helpers = [masks.public_key_of(X25519PrivateKey.generate()) for _ in range(2)]
+    masked = our_update.copy()
     making = {
         "encrypt": lambda: ckks.encrypt(values, public_key),
         "nvflare_encrypt": lambda: baseline.encrypt(values),
         "commit": lambda: commit(values, ORDER - 1),
+        "mask": lambda: mask_for(helpers, masked, len(values)),
     }
     adding = {
         "add": lambda: ciphertext.add(our_total, our_update),
         "nvflare_add": lambda: baseline.add_into(their_total, their_update),
     }
     times = best_seconds(making, 0.9 * seconds) | best_seconds(adding, 0.1 * seconds)
+    times["commit_and_encrypt"] = times["commit"] + times["encrypt"]
     size, their_size = len(ours), sum(map(len, theirs))
 
     def cost(name: str, meaning: str, work: str, rival: str, most: float) -> Figure:
@@ -77,6 +89,13 @@ def measure(seconds: float) -> Measured:
         ),
         cost("add_cost", "Update: cost to add beside them", "add", "nvflare_add", 1),
         cost("commitment_cost", "Committing: cost in encryptions", "commit", "encrypt", 3),
+        cost(
+            "mask_cost",
+            "Masks for two helpers: share of committing and encrypting",
+            "mask",
+            "commit_and_encrypt",
+            0.1,
+        ),
     ]
     sizes = {"update_values": len(values), "update_bytes": size, "nvflare_bytes": their_size}
     return Measured(figures, in_seconds(times) | sizes)

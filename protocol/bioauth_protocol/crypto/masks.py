@@ -49,6 +49,14 @@ def agree_seed(own: X25519PrivateKey, peer: bytes, plan: bytes, device: bytes) -
     return derivation.derive(_shared_secret(own, peer))
 
 
+def one_time_seeds(
+    helpers: Iterable[bytes], plan: bytes, device: bytes
+) -> tuple[bytes, list[bytes]]:
+    """A device's fresh public key, and its seed with each helper. The private key isn't kept."""
+    own = X25519PrivateKey.generate()
+    return public_key_of(own), [agree_seed(own, helper, plan, device) for helper in helpers]
+
+
 def summed_mask(seeds: Iterable[bytes], length: int) -> Mask:
     """The sum of the seeds' masks, for an update of `length` values."""
     total = np.zeros((ciphertext.chunk_count(length), DEGREE), np.uint64)

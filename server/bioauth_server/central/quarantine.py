@@ -22,7 +22,7 @@ FIRST_QUARANTINE_ROUNDS = 20
 """Each later quarantine of the same device is twice as long."""
 _MOST_DOUBLINGS = 10
 _SPOIL_RATE = 0.8  # below 1, so that one honest round doesn't clear a spoiler
-_FALSE_ALARM = 0.01  # the chance that a search quarantines any honest device at one edge server
+_FALSE_ALARM = 0.001  # bounds the chance, for each failed round, that an honest device is put out
 
 _SUSPECTS = table("suspects", "device", "evidence", "failures", "quarantines", "rounds_left")
 _RESHUFFLING = table("reshuffling", "rounds_left")
