@@ -2,18 +2,21 @@
 
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import asdict, replace
 from itertools import islice
 
 import numpy as np
 
 from bioauth import UnlockedKey
-from bioauth.internal.errors import InputError
+from bioauth.internal.errors import BioAuthError, InputError
 from bioauth.internal.files import write_atomically
 from bioauth.internal.model import Model
 from bioauth_edge.device import Device, join_request
+from bioauth_edge.device_state import Journal
 from bioauth_edge.membership import Home, Limits, Membership
 from bioauth_edge.policy import TIERS, Policy
+from bioauth_edge.roaming import RoamingClient
 from bioauth_edge.training_data import StoredBeats
 from bioauth_models.tasks import get_task
 from bioauth_protocol.attachments import fetch_checked
@@ -21,9 +24,9 @@ from bioauth_protocol.chain import Head, advance
 from bioauth_protocol.errors import Refused
 from bioauth_protocol.http.client import Client, Unreachable
 from bioauth_protocol.http.invite_token import InviteToken
-from bioauth_protocol.messages import Invite
+from bioauth_protocol.messages import Invite, Receipt
 from bioauth_protocol.records import Plan, Result, decode_record
-from bioauth_protocol.wire import decode, digest
+from bioauth_protocol.wire import decode, detach, digest, encode
 
 Unlock = Callable[[], UnlockedKey]
 
@@ -63,35 +66,43 @@ def join(home: Home, client: Client, token: InviteToken, limits: Limits, key: Un
     membership = Membership(
         federation=invite.federation,
         task=head.task,
-        url=token.url,
+        url=client.url,
         edge=token.edge,
         device=device,
         limits=limits,
     )
-    link = Link(home, membership, client)
+    earlier = home.membership()
+    moving = earlier and (earlier.federation, earlier.device) == (invite.federation, device)
+    with RoamingClient(home, membership) as roaming:
+        link = Link(home, membership, roaming)  # before the invite is spent: it checks the task
     try:
         client.send("POST", "/v1/joins", join_request(invite, key))
     except Refused as refusal:
-        earlier = home.membership()
-        moving = earlier and (earlier.federation, earlier.device) == (invite.federation, device)
-        if not (moving and refusal.code == "known_key"):
+        # That is how a central server of release 0.1 answers a device that moves.
+        if not (moving and refusal.code == "known_key" and not link.device.head.protected):
             raise
     with home.locked():
-        link.device.join(token.invite, key)
+        if moving and head.task == "roster":  # a person keeps their row
+            with Journal(home.folder).locked() as memory:
+                invite = replace(invite, label=memory.label)
+        link.device.join(encode(invite), key)
+        home.routes.unlink(missing_ok=True)
         home.save(membership)
 
 
 class Link:
-    def __init__(self, home: Home, membership: Membership, client: Client) -> None:
+    def __init__(self, home: Home, membership: Membership, client: RoamingClient) -> None:
         self._home, self._membership, self._client = home, membership, client
         task = get_task(membership.task)
         self.device = Device(home.folder, task, Policy(**asdict(membership.limits)))
+        self._notified = ""
         self.installed = False
         """Whether this link has installed a model."""
 
     def catch_up(self) -> None:
         """Verify every record that is new, and install the model that the log has released."""
         self._client.catch_up(lambda: self.device.head.length, self._follow)
+        self._client.settle(self.device.head)
         wanted, path = self.device.head.model, self._home.model
         if wanted and not (path.exists() and digest(path.read_bytes()) == wanted):
             data = fetch_checked(self._client.attachment, wanted)
@@ -110,10 +121,12 @@ class Link:
 
     def take_part(self, entries: Sequence[StoredBeats], unlock: Unlock) -> Plan:
         """See that the edge server holds this device's update for the open round."""
+        if self.device.head.plan is None and entries and not self._declined(entries):
+            self._notify("ready")
         plan = self.device.head.open_plan()
         if self._membership.acknowledged != plan.id:
             update = self.device.pending() or self._encrypt(plan, entries, unlock)
-            self.device.confirm(self._client.send("POST", "/v1/updates", update))
+            self.device.confirm(self._client.send_update(detach(Receipt, update)[0].edge, update))
             with self._home.locked():
                 current = self._home.membership()
                 if current and current.device == self._membership.device:
@@ -137,6 +150,23 @@ class Link:
             raise Refused("forked_log", f"{self._client.url} has changed its log.")
         return result or Result(round=plan.round, state=plan.state)
 
+    def _decline(self, entries: Sequence[StoredBeats], refusal: Refused) -> None:
+        """Tell the operator why rounds are empty. Which of the owner's limits it was stays here."""
+        if refusal.code not in ("round_closed", "not_selected", "quarantined", "forgotten"):
+            write_atomically(self._home.declined, _fingerprint(entries), private=True)
+            self._notify("budget_spent" if refusal.code == "budget_spent" else "policy")
+
+    def _declined(self, entries: Sequence[StoredBeats]) -> bool:
+        """Whether the last plan was declined, and no recording has come or gone since."""
+        path = self._home.declined
+        return path.exists() and path.read_bytes() == _fingerprint(entries)
+
+    def _notify(self, code: str) -> None:
+        if code != self._notified:
+            self._notified, notice = code, {"device": self._membership.device.hex(), "code": code}
+            with suppress(BioAuthError):  # it is only advice, and an older server has no such route
+                self._client.json("POST", "/v1/notices", notice, repeatable=False)
+
     def _follow(self, page: list[bytes]) -> None:
         try:
             self.device.follow(page, self._client.attachment)
@@ -155,15 +185,26 @@ class Link:
                 code="no_training_data",
             )
         recordings = {entry.id: entry.beats for entry in entries}
+        if self._client.edge not in map(digest, self.device.head.edges):
+            raise Unreachable("No active edge server answers. Try again later.")
         # Both before the wearer is troubled, and before a refused update could cost budget.
         self._client.send("GET", f"/v1/admission/{self._membership.device.hex()}")
-        used = self.device.check_plan(recordings)
+        try:
+            used = self.device.check_plan(recordings)
+        except Refused as refusal:
+            self._decline(entries, refusal)
+            raise
+        self._home.declined.unlink(missing_ok=True)
         anchor = np.concatenate([entry.anchor for entry in entries if entry.id in used])
         with unlock() as key:
             return self.device.contribute(
                 recordings,
                 anchor=anchor,
                 key=key,
-                edge=self._membership.edge,
+                edge=self._client.edge,
                 fetch=self._client.attachment,
             )
+
+
+def _fingerprint(entries: Sequence[StoredBeats]) -> bytes:
+    return digest(" ".join(sorted(entry.id for entry in entries)).encode())

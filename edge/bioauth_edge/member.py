@@ -17,6 +17,7 @@ from bioauth_edge.erasure import ErasureReport
 from bioauth_edge.fingerprints import SeenSignals
 from bioauth_edge.genuine_beats import harvest
 from bioauth_edge.membership import Home, Membership
+from bioauth_edge.roaming import RoamingClient, reachable_url
 from bioauth_edge.training_data import StoredBeats, TrainingData
 from bioauth_protocol.erasure_request import LEVELS
 from bioauth_protocol.errors import Refused
@@ -30,7 +31,7 @@ if TYPE_CHECKING:
 
 MAX_DAYS = 365
 _DAY = 24 * 3600
-_NOT_NOW = ("wrong_round", "round_closed", "round_full", "not_selected", "unknown_key")
+_NOT_NOW = ("wrong_round", "round_closed", "round_full", "not_selected", "unknown_key", "edge_lost")
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 10.0
 
 Status = Literal["synced", "no_round", "sent", "verified", "no_sum"]
@@ -121,7 +122,8 @@ class Member:
             min_helpers=min_helpers,
             helpers=edge_client.helper_ids(helpers),
         )
-        with Client(token.url) as client, self._unlock(probe, recovery_code) as key:
+        url = reachable_url(token.url)
+        with Client(url) as client, self._unlock(probe, recovery_code) as key:
             edge_client.join(self._home, client, token, limits, key)
         return self.sync()
 
@@ -293,7 +295,7 @@ class Member:
         membership = membership or self._membership()
         from bioauth_edge.edge_client import Link
 
-        with Client(membership.url) as client:
+        with RoamingClient(self._home, membership) as client:
             yield Link(self._home, membership, client)
 
     @contextmanager

@@ -51,6 +51,9 @@ class Home:
         self.folder = layout.member_folder(store, secret, user)
         self.training = layout.training_folder(store, secret, user)
         self.model = layout.installed_model(store)
+        self.routes = self.folder / "routes.json"
+        self.declined = self.folder / "declined"
+        """A hash of the recordings' ids, while the latest plan was declined with just those."""
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -66,7 +69,8 @@ class Home:
         write_atomically(self.folder / _MEMBERSHIP_FILE, encode(membership), private=True)
 
     def leave(self) -> None:
-        for path in [*self.folder.glob("identity-*.onnx"), self.folder / _MEMBERSHIP_FILE]:
+        models = self.folder.glob("identity-*.onnx")
+        for path in [*models, self.routes, self.declined, self.folder / _MEMBERSHIP_FILE]:
             path.unlink(missing_ok=True)
 
     def records(self) -> list[Path]:

@@ -51,6 +51,12 @@ COMMANDS = {
         Audience.OPERATOR,
         "edge-server",
     ),
+    "operator": CommandEntry(
+        "bioauth_server.cli.operators:operator",
+        "give operators their own tokens",
+        Audience.OPERATOR,
+        "edge-server",
+    ),
     "status": CommandEntry(
         "bioauth_server.cli.rounds:status",
         "show how a federation is doing",

@@ -5,6 +5,7 @@ import threading
 import time
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
+from types import SimpleNamespace
 
 import httpx
 import numpy as np
@@ -50,7 +51,8 @@ class Site(ExitStack):
         super().__init__()
         self.folder, self.skew, self._updates = folder, 0.0, {}
         folder.mkdir()
-        config = Config(rounds=Rounds(automatic=False), privacy=Privacy(min_cohort=2, rounds=2))
+        privacy = Privacy(min_cohort=2, rounds=2)
+        config = Config(rounds=Rounds(automatic=False), privacy=privacy, publish_url=False)
         self.central = self.enter_context(found(folder / "central", config, "shipped", 1))
         self.scheduler = Scheduler(self.central)
         app = central_app(self.central, self.scheduler, Worker("idle", self.scheduler.step, 1))
@@ -62,7 +64,8 @@ class Site(ExitStack):
         self.edge, metrics = self.open_edge(), Metrics()
         self.relay = self.new_relay(metrics.refusals)
         app = edge_app(self.edge, self.relay, self.config.http, metrics, lambda: None)
-        self.url = self.enter_context(serving(app))
+        self.edge_serving = self.enter_context(ExitStack())
+        self.url = self.edge_serving.enter_context(serving(app))
         self.client = self.enter_context(Client(self.url, attempts=1, timeout=PATIENCE))
         self.http = self.enter_context(
             httpx.Client(base_url=self.url, timeout=PATIENCE, trust_env=False, verify=False)
@@ -77,6 +80,17 @@ class Site(ExitStack):
             self.folder / "edge", config, clock=lambda: time.time() + self.skew
         )
         return self.enter_context(closing(edge))
+
+    def add_edge(self, name):
+        """Another edge server, registered and serving."""
+        folder, serves = self.folder / name, self.enter_context(ExitStack())
+        edge = self.enter_context(closing(EdgeServer.from_config(folder, self.config)))
+        relay = Relay(folder, edge, self.upstream, release_at=0, refusals=dict)
+        app = edge_app(edge, relay, self.config.http, Metrics(), lambda: None)
+        url = serves.enter_context(serving(app))
+        self.central.add_edge(edge.public_key, url, name)
+        relay.step()
+        return SimpleNamespace(edge=edge, relay=relay, url=url, stop=serves.close)
 
     def new_relay(self, refusals=dict):
         release_at = self.config.release_at

@@ -36,7 +36,7 @@ def quick_probes(monkeypatch):
     monkeypatch.setattr(database, "_PROBE_LOCK_SECONDS", 1)
 
 
-@pytest.mark.parametrize("kind", ["edge"])
+@pytest.mark.parametrize("kind", ["central", "edge"])
 def test_health_fails_while_the_database_is_locked_or_writes_fail(site, kind):
     client = site.client if kind == "edge" else site.upstream
     with closing(sqlite3.connect(site.folder / kind / f"{kind}.db", isolation_level=None)) as other:

@@ -1,7 +1,8 @@
 """What an edge server tells the central server of itself, at `POST /v1/reports`.
 
 The answer is a JSON object. If its `release` names the open round, the edge server releases its
-cohorts without waiting for the deadline.
+cohorts without waiting for the deadline. Its `addresses` is the hash of the current address list.
+A central server that leaves that out is too old to read the fields after `refusals`.
 """
 
 from dataclasses import dataclass
@@ -30,3 +31,11 @@ class EdgeReport(Signed):
     """Once the edge server has closed that round and delivered all its cohorts: how many."""
     refusals: tuple[RefusalCount, ...] = ()
     """By cause, since the edge server started."""
+    records: int = 0
+    """How much of the log it has followed."""
+    departed: int = 0
+    """How many of `updates` are from devices that those records have revoked."""
+    notices: tuple[RefusalCount, ...] = ()
+    """How many devices say that they are "ready", or decline for "budget_spent" or "policy"."""
+    transport: str = ""
+    """How it listens: "plain", "tls", or "proxy" for behind one."""

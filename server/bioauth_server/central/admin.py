@@ -1,6 +1,5 @@
-"""The operator's routes. Each needs the bearer token."""
+"""The operator's routes. Each needs a bearer token."""
 
-import hmac
 from typing import Annotated
 
 from fastapi import APIRouter, Depends
@@ -9,8 +8,9 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from bioauth_protocol.errors import Refused
 from bioauth_server.central.managed import Invitation, ManagedCentralServer
+from bioauth_server.central.operators import OWNER
 from bioauth_server.central.scheduler import Scheduler
-from bioauth_server.web.logs import log_event
+from bioauth_server.web.logs import acting_operator, log_event
 
 MAX_INVITES = 10_000
 _WEEK, _YEAR = 7 * 24 * 3600, 365 * 24 * 3600
@@ -42,16 +42,49 @@ class EdgeRequest(AdminRequest):
     name: Name | None = None
 
 
+class OperatorRequest(AdminRequest):
+    name: Name
+
+
 def admin_router(central: ManagedCentralServer) -> APIRouter:
-    def authenticate(
+    async def authenticate(  # async, so that the route runs in the context that it sets
         bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(_BEARER)],
     ) -> None:
-        if not (
-            bearer and hmac.compare_digest(bearer.credentials.encode(), central.operator_token())
-        ):
-            raise Refused("unauthenticated", "This route needs the token in keys/operator.token.")
+        name = central.operators.name_of(bearer.credentials.encode()) if bearer else None
+        if name is None:
+            raise Refused("unauthenticated", "This route needs an operator's token.")
+        acting_operator.set(name)
 
     return APIRouter(prefix="/v1/admin", dependencies=[Depends(authenticate)])
+
+
+def add_operator_routes(router: APIRouter, central: ManagedCentralServer) -> None:
+    async def owner_only() -> None:
+        if acting_operator.get() != OWNER:  # or one operator could act under another's name
+            raise Refused("forbidden", "Only the token in keys/operator.token manages operators.")
+
+    restricted = [Depends(owner_only)]
+
+    @router.get("/operators", dependencies=restricted)
+    def list_operators() -> dict[str, list[dict[str, str | int]]]:
+        """Those who have a token of their own."""
+        return {
+            "operators": [{"name": o.name, "added": o.added} for o in central.operators.named()]
+        }
+
+    @router.post("/operators", dependencies=restricted)
+    def add_operator(request: OperatorRequest) -> dict[str, str]:
+        """Make a token that acts under this name. It is shown only here."""
+        token = central.operators.add(request.name, central.clock())
+        log_event("operator_added", name=request.name)
+        return {"name": request.name, "token": token}
+
+    @router.post("/operators/removals", dependencies=restricted)
+    def remove_operator(request: OperatorRequest) -> dict[str, str]:
+        """Void an operator's token."""
+        central.operators.remove(request.name)
+        log_event("operator_removed", name=request.name)
+        return {"removed": request.name}
 
 
 def add_member_routes(router: APIRouter, central: ManagedCentralServer) -> None:
@@ -72,7 +105,9 @@ def add_member_routes(router: APIRouter, central: ManagedCentralServer) -> None:
     @router.delete("/invites")
     def cancel_invites() -> dict[str, int]:
         """Void every invite that hasn't been used."""
-        return {"cancelled": central.cancel_invites()}
+        cancelled = central.cancel_invites()
+        log_event("invites_cancelled", count=cancelled)
+        return {"cancelled": cancelled}
 
     @router.post("/revocations")
     def revoke(request: RevocationRequest) -> dict[str, str]:
@@ -99,4 +134,6 @@ def add_round_routes(router: APIRouter, scheduler: Scheduler) -> None:
     @router.post("/rounds/close")
     def close_round() -> dict[str, int]:
         """Ask the edge servers for their cohorts. The round closes once they have answered."""
-        return {"round": scheduler.hurry().round}
+        number = scheduler.hurry().round
+        log_event("round_closing", round=number)
+        return {"round": number}

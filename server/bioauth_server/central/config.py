@@ -1,16 +1,17 @@
 """The central server's config.toml."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
 from bioauth_protocol.records import MAX_MIN_COHORT, Terms
-from bioauth_server.web.config import CONFIG_FILE, DATABASE_HELP, Http, setting
+from bioauth_server.web.config import CONFIG_FILE, DATABASE_HELP, Http, setting, url_of
 
 TITLE = "A bioauth central server. Restart it after a change. See docs/reference/operating.md."
 CENTRAL_FOLDER = "central"
 TOKEN_FILE = Path("keys", "operator.token")
 START_FILE = "start.safetensors"
+_EVERY_ADDRESS = {"0.0.0.0": "127.0.0.1", "::": "::1"}  # noqa: S104 - never bound here
 _YEAR = 365 * 24 * 3600
 
 
@@ -103,10 +104,18 @@ class Config:
     strategy: str = setting("class-balanced", "Fixed too. 'bioauth strategies' lists them.")
     database_url: str = setting("", DATABASE_HELP)
     url: str = setting("", "Where operator commands reach this server. Empty follows [http].")
+    publish_url: bool = setting(
+        True, "Tell devices that URL, to ask there when every edge server that they know is gone."
+    )
     rounds: Rounds = field(default_factory=Rounds)
     privacy: Privacy = field(default_factory=Privacy)
     forgetting: Forgetting = field(default_factory=Forgetting)
     http: Http = field(default_factory=Http)
+
+
+def central_url(config: Config) -> str:
+    host = _EVERY_ADDRESS.get(config.http.host, config.http.host)
+    return config.url or url_of(replace(config.http, host=host))
 
 
 def central_folder(path: Path) -> Path:

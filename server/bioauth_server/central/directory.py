@@ -8,7 +8,7 @@ import sqlalchemy as sql
 
 from bioauth.internal.errors import InputError
 from bioauth_protocol.http.address import checked_url
-from bioauth_protocol.records import Join
+from bioauth_protocol.records import Join, Plan
 from bioauth_protocol.wire import Digest, digest
 from bioauth_server.central.config import Config
 from bioauth_server.storage.database import Database
@@ -36,7 +36,7 @@ class SpentInvite:
 
 
 def open_database(folder: Path, config: Config) -> Database:
-    """For work that signs nothing, and so needs no coordinator."""
+    """For work that signs nothing, and so needs no running server."""
     migrations = Path(__file__).parent / "migrations"
     return Database(folder / "central.db", config.database_url or None, migrations=migrations)
 
@@ -65,14 +65,28 @@ class Directory:
         self._connection.execute(_EDGES.insert(), asdict(server))
         return server
 
-    def devices(self, *, joined_before: int | None = None) -> int:
+    def devices(self, *, joined_after: int = 0) -> int:
         """How many are registered and not revoked."""
         query = sql.select(sql.func.count()).where(
-            _MEMBERS.c.role == Join.TYPE, _MEMBERS.c.revoked.is_(None)
+            _MEMBERS.c.role == Join.TYPE,
+            _MEMBERS.c.revoked.is_(None),
+            _MEMBERS.c.joined > joined_after,
         )
-        if joined_before is not None:
-            query = query.where(_MEMBERS.c.joined < joined_before)
         return self._connection.execute(query).scalar_one()
+
+    def expected_in(self, plan: Plan) -> tuple[int, list[int]]:
+        """How many devices the plan admits, and the log index of each one's revocation since."""
+        admitted = [
+            _MEMBERS.c.role == Join.TYPE,
+            _MEMBERS.c.joined < plan.index,
+            sql.or_(_MEMBERS.c.revoked.is_(None), _MEMBERS.c.revoked > plan.index),
+            _MEMBERS.c.id.not_in(plan.quarantined),
+        ]
+        if plan.seats:
+            admitted.append(_MEMBERS.c.id.in_(list(plan.weights)))
+        count = self._connection.execute(sql.select(sql.func.count()).where(*admitted)).scalar_one()
+        left = sql.select(_MEMBERS.c.revoked).where(*admitted, _MEMBERS.c.revoked.is_not(None))
+        return count, list(self._connection.scalars(left))
 
     def assign(self, invite: bytes, edge: bytes, label: int) -> None:
         chosen = _INVITES.update().where(_INVITES.c.id == invite)
@@ -80,7 +94,8 @@ class Directory:
 
     def load(self, now: float) -> dict[bytes, int]:
         """For each edge server, its devices and its invites that may yet be used."""
-        query = sql.select(_INVITES.c.edge, sql.func.count()).where(_live(now))
+        holder = sql.func.coalesce(_INVITES.c.device, _INVITES.c.id)  # one that moved has several
+        query = sql.select(_INVITES.c.edge, sql.func.count(holder.distinct())).where(_live(now))
         return {row[0]: row[1] for row in self._connection.execute(query.group_by(_INVITES.c.edge))}
 
     def labels_in_use(self, now: float) -> set[int]:

@@ -3,6 +3,7 @@
 import threading
 from collections import Counter
 from dataclasses import dataclass, replace
+from itertools import takewhile
 
 import sqlalchemy as sql
 
@@ -34,6 +35,11 @@ class RoundSummary:
     devices: int
     dropped: tuple[str, ...]
 
+    @property
+    def had_sum(self) -> bool:
+        """Whether one reached the central server, even if it was then dropped."""
+        return bool(self.devices or self.dropped)
+
 
 @dataclass(frozen=True)
 class Past:
@@ -58,10 +64,18 @@ class Past:
                 return each.number
         raise Refused("no_candidate", "The log never reached that state.")
 
-    def epsilons(self, delta: float, *, until: int | None = None) -> tuple[float, float]:
-        """The cohort's ε and the local ε of a recording that was in every sum that was opened."""
+    @property
+    def empty_rounds(self) -> int:
+        """How many of the latest rounds in a row brought no sum."""
+        return sum(1 for _ in takewhile(lambda each: not each.had_sum, reversed(self.rounds)))
+
+    def epsilons(
+        self, delta: float, *, until: int | None = None, latest: int | None = None
+    ) -> tuple[float, float]:
+        """The cohort ε and local ε of a recording that was in every sum, or in the `latest`."""
         rounds = (each for each in self.rounds if until is None or each.number <= until)
-        charges = Counter(each.terms for each in rounds if each.devices or each.dropped).items()
+        sums = [each.terms for each in rounds if each.had_sum]
+        charges = Counter(sums[-latest:] if latest else sums).items()
         shared = [(terms.noise, terms.sampling_rate, count) for terms, count in charges]
         local = [(terms.device_noise, terms.sampling_rate, count) for terms, count in charges]
         return epsilon_spent(shared, delta), epsilon_spent(local, delta)

@@ -8,13 +8,14 @@ import sqlalchemy as sql
 from bioauth_protocol.erasure_request import row_of
 from bioauth_protocol.errors import Refused
 from bioauth_protocol.messages import Invite, JoinRequest, join_mac
+from bioauth_protocol.records import Join
 from bioauth_protocol.signing import check_signature
 from bioauth_protocol.wire import digest
 from bioauth_server.central.keys import Keys
 from bioauth_server.storage.log import Log
 from bioauth_server.storage.tables import table
 
-_INVITES = table("invites", "id", "expires", "device", "label")
+_INVITES = table("invites", "id", "expires", "device", "edge", "label")
 
 
 class Invites:
@@ -41,7 +42,7 @@ class Invites:
         )
 
     def redeem(self, request: JoinRequest, now: float) -> bool:
-        """Spend the request's invite. False if this same key has spent it before."""
+        """Spend the request's invite. False if the key is already a device's."""
         chosen = _INVITES.c.id == request.invite
         invite = self._connection.execute(_INVITES.select().where(chosen)).first()
         mac = join_mac(self._keys.invite_secret(request.invite), self._federation, request.key)
@@ -52,5 +53,14 @@ class Invites:
             return False
         if invite.device is not None or now > invite.expires:
             raise Refused("spent_invite", "The invite is used or has expired. Ask for a new one.")
-        self._connection.execute(_INVITES.update().where(chosen).values(device=digest(request.key)))
-        return True
+        device, log = digest(request.key), Log(self._connection)
+        member = log.member(device)
+        moving = member is not None and member.role == Join.TYPE and member.revoked is None
+        own, label = _INVITES.c.device == device, invite.label
+        if moving and log.head().task == "roster":
+            # A person keeps their row, or an erasure would find only one of their two.
+            earlier = self._connection.scalar(sql.select(_INVITES.c.label).where(own))
+            label = label if earlier is None else earlier
+        spent = _INVITES.update().where(sql.or_(chosen, own))
+        self._connection.execute(spent.values(device=device, edge=invite.edge, label=label))
+        return not moving

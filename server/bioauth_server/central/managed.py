@@ -1,6 +1,6 @@
 """The central server as an operator runs it: from a folder with a config, with people to admit."""
 
-import secrets
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -13,23 +13,25 @@ import sqlalchemy as sql
 
 from bioauth.internal.arrays import Tensors
 from bioauth.internal.errors import InputError
-from bioauth.internal.files import write_atomically
 from bioauth_models.strategies.base import classes_in
 from bioauth_models.strategies.serving import check_terms
 from bioauth_models.tasks import Task, get_task
-from bioauth_protocol.errors import Refused, StateError
+from bioauth_protocol.errors import Refused
+from bioauth_protocol.http.address import is_loopback
+from bioauth_protocol.http.address_list import Address, AddressList
 from bioauth_protocol.http.invite_token import InviteToken
 from bioauth_protocol.records import EdgeRegistration, Join, Revocation
+from bioauth_protocol.signing import sign
 from bioauth_protocol.wire import digest, encode
-from bioauth_server.central.config import TOKEN_FILE, Config
+from bioauth_server.central.config import Config, central_url
 from bioauth_server.central.directory import Directory, EdgeAddress
 from bioauth_server.central.distillation_data import read_examples
 from bioauth_server.central.invites import Invites
+from bioauth_server.central.operators import Operators
 from bioauth_server.central.server import CentralServer
 from bioauth_server.central.unlearning import RecoveryRules
 from bioauth_server.storage.log import Log
-
-_MIN_TOKEN_LENGTH = 32
+from bioauth_server.web.logs import log_event
 
 
 @dataclass(frozen=True)
@@ -46,10 +48,6 @@ def task_of(config: Config) -> Task:
     return task
 
 
-def write_operator_token(folder: Path) -> None:
-    write_atomically(folder / TOKEN_FILE, secrets.token_hex(32).encode() + b"\n", private=True)
-
-
 class ManagedCentralServer(CentralServer):
     def __init__(
         self,
@@ -62,6 +60,11 @@ class ManagedCentralServer(CentralServer):
         self.folder, self.config, self.clock, self.task = folder, config, clock, task_of(config)
         url = config.database_url or None
         super().__init__(folder, self.task, first_state=first_state, database_url=url, clock=clock)
+        self.operators = Operators(folder)
+        self.transports: dict[bytes, str] = {}
+        """How each edge server says that it listens. Empty for one too old to say."""
+        self._addresses: tuple[object, bytes] = (None, b"")
+        self._listing, self._issued = threading.Lock(), 0
         rules = RecoveryRules(config.forgetting.tolerance)
         if examples := config.forgetting.examples:
             reader = partial(read_examples, folder / examples, roster=self.task.name == "roster")
@@ -73,20 +76,48 @@ class ManagedCentralServer(CentralServer):
         with self._database.reading() as connection:
             yield connection
 
-    def operator_token(self) -> bytes:
-        """Read afresh each time, so that replacing the file shuts the old token out."""
-        token = (self.folder / TOKEN_FILE).read_bytes().strip()
-        if len(token) < _MIN_TOKEN_LENGTH:
-            raise StateError(f"{TOKEN_FILE} must hold {_MIN_TOKEN_LENGTH} or more random letters.")
-        return token
-
     def add_edge(self, public_key: bytes, url: str, name: str | None = None) -> EdgeAddress:
         """Register an edge server, or change the address or name of one."""
         with self._database.writing() as connection:
             log = Log(connection)
             if public_key not in log.head().edges:
                 self._append(log, EdgeRegistration(key=public_key))
-            return Directory(connection).describe_edge(digest(public_key), url, name)
+            server = Directory(connection).describe_edge(digest(public_key), url, name)
+        self.transports.pop(server.id, None)  # so that its next report checks the new URL
+        with self._listing:
+            self._addresses = (None, b"")
+        return server
+
+    def note_transport(self, edge: bytes, transport: str) -> None:
+        """An edge server that has turned TLS on moves to https, at the same host and port."""
+        if transport == "tls" and self.transports.get(edge) != transport:
+            with self.reading() as connection:
+                urls = {each.id: each.url for each in Directory(connection).edges()}
+            if urls.get(edge, "").startswith("http://"):
+                url = urls[edge].replace("http://", "https://", 1)
+                server = self.add_edge(self.head.edge_key(edge), url)
+                log_event("edge_moved_to_tls", edge=server.name)
+        self.transports[edge] = transport
+
+    def url_problem(self, server: EdgeAddress) -> str | None:
+        """Why an http:// address may not be the one at which devices reach the edge server."""
+        if not server.url.startswith("http://"):
+            return None
+        cure = "give its https URL with 'bioauth add-edge --key'"
+        if self.transports.get(server.id) == "proxy":
+            return f"{server.name} is behind a TLS proxy, but is listed at {server.url}: {cure}."
+        http = self.config.http
+        if server.id not in self.transports and (http.tls_key or http.behind_proxy):
+            return f"TLS is on, but {server.name} is listed at {server.url}: start it, or {cure}."
+        return None
+
+    def addresses(self) -> bytes:
+        """The signed list of edge servers' addresses. It is signed anew when anything changes."""
+        with self._listing:
+            head = self.head
+            if self._addresses[0] != (basis := (head.key, head.round, head.edges)):
+                self._addresses = basis, self._signed_addresses()
+            return self._addresses[1]
 
     def invitations(
         self,
@@ -100,7 +131,7 @@ class ManagedCentralServer(CentralServer):
         """Invites, dealt to the emptiest edge servers. A replaced device is revoked with that."""
         with self._database.writing() as connection:
             directory, now = Directory(connection), self.clock()
-            servers = _named(directory.edges(), edge)
+            servers = self._usable(_named(directory.edges(), edge))
             if replaces is None:
                 labels = self._labels(directory, count, group)
             else:
@@ -124,6 +155,29 @@ class ManagedCentralServer(CentralServer):
     def cancel_invites(self) -> int:
         with self._database.writing() as connection:
             return Directory(connection).cancel_invites()
+
+    def _usable(self, servers: list[EdgeAddress]) -> list[EdgeAddress]:
+        if usable := [server for server in servers if not self.url_problem(server)]:
+            return usable
+        raise Refused("insecure_url", self.url_problem(servers[0]) or "")
+
+    def _signed_addresses(self) -> bytes:
+        with self._database.writing() as connection:  # holds the signing key still
+            head, servers = Log(connection).head(), Directory(connection).edges()
+            edges = tuple(Address(each.id, each.url) for each in servers if each.url)
+            own = central_url(self.config) if self.config.publish_url else ""
+            if is_loopback(own) and not all(is_loopback(each.url) for each in edges):
+                own = ""  # devices on other machines would ask themselves
+            self._issued = max(int(self.clock() * 1000), self._issued + 1)
+            addresses = AddressList(
+                federation=head.federation,
+                round=head.round,
+                issued=self._issued,
+                edges=edges,
+                central=own,
+            )
+            self._keys.settle(head.key)
+            return encode(sign(addresses, self._keys.signing))
 
     def _revoke_device(self, log: Log, device: bytes, count: int) -> None:
         member = log.member(device)

@@ -1,6 +1,7 @@
-"""The latest word from each edge server. It lives in memory, since they repeat it at every poll."""
+"""Each edge server's latest report. It lives in memory, since they repeat it at every poll."""
 
 import threading
+from collections import Counter
 from dataclasses import dataclass
 
 from bioauth_protocol.chain import Head
@@ -21,7 +22,8 @@ class Reports:
         self._latest: dict[bytes, Heard] = {}
         self._lock = threading.Lock()
 
-    def take(self, message: bytes, head: Head, now: float) -> None:
+    def take(self, message: bytes, head: Head, now: float) -> EdgeReport:
+        """Check a report, and return that edge server's latest."""
         report = decode(EdgeReport, message)
         check_signature(report, head.edge_key(report.edge))
         if report.federation != head.federation:
@@ -30,9 +32,17 @@ class Reports:
             earlier = self._latest.get(report.edge)
             if earlier is None or _progress(report, head) > _progress(earlier.report, head):
                 self._latest[report.edge] = Heard(report, now)
+            return self._latest[report.edge].report
 
     def of(self, edge: bytes) -> Heard | None:
         return self._latest.get(edge)
+
+    def notices(self, head: Head) -> Counter[str]:
+        """How many devices say that they are ready, or decline for each cause."""
+        counts: Counter[str] = Counter()
+        for heard in filter(None, (self.of(digest(key)) for key in head.edges)):
+            counts.update({each.code: each.count for each in heard.report.notices})
+        return counts
 
     def on_open_round(self, head: Head) -> dict[bytes, EdgeReport]:
         """Those from active edge servers that have seen the open round's plan."""
@@ -44,7 +54,7 @@ def _is_current(report: EdgeReport, head: Head) -> bool:
     return head.plan is not None and report.plan == head.plan.id
 
 
-def _progress(report: EdgeReport, head: Head) -> tuple[bool, bool, int]:
-    """Time comes last, so that a clock which was set back can't hold up a round."""
+def _progress(report: EdgeReport, head: Head) -> tuple[bool, bool, int, bool]:
+    """Progress outranks time, so that a clock which was set back can't hold up a round."""
     current = _is_current(report, head)
-    return current, current and report.cohorts is not None, report.sent
+    return current, current and report.cohorts is not None, report.sent, bool(report.transport)

@@ -25,7 +25,8 @@ from bioauth_server.central.config import START_FILE, TITLE, Config
 from bioauth_server.central.directory import Directory
 from bioauth_server.central.founding import empty_database
 from bioauth_server.central.keys import Keys
-from bioauth_server.central.managed import ManagedCentralServer, write_operator_token
+from bioauth_server.central.managed import ManagedCentralServer
+from bioauth_server.central.operators import write_operator_token
 from bioauth_server.storage.log import Log
 from bioauth_server.web.config import CONFIG_FILE, load_config, write_config
 

@@ -8,12 +8,15 @@ from bioauth_protocol.errors import Refused
 from bioauth_protocol.records import Plan, Result
 from bioauth_protocol.wire import decode
 from bioauth_server.central.directory import Directory
-from bioauth_server.central.history import History
+from bioauth_server.central.history import History, Past
 from bioauth_server.central.managed import ManagedCentralServer
 from bioauth_server.central.reports import Reports
 from bioauth_server.web.logs import log_event
 
 HELPER_SILENT_SECONDS = 120
+EMPTY_ROUNDS = 2
+"""After this many in a row, the status warns, and spent budgets pause the rounds."""
+_PAUSE_SECONDS = 24 * 3600
 
 
 class Scheduler:
@@ -99,6 +102,7 @@ class Scheduler:
             # Devices would spend their budget on a round that can't be opened.
             "every helper to be in touch": bool(self.silent_helpers(head)),
             f"{needed} devices, of which {devices} have joined": devices < needed,
+            "devices with budget left, or a day to pass": self._is_out_of_budget(head, past),
             "rounds.interval_seconds to pass": rules.interval_seconds > 0
             and now < opened + rules.interval_seconds,
             "the clock to pass the last round's number": head.round + 1 > now,
@@ -114,14 +118,28 @@ class Scheduler:
         # Edge servers couldn't deliver while this server was down, so their grace starts afresh.
         return self._clock() > max(due, self._started) + self._rules.grace_seconds
 
+    def _is_out_of_budget(self, head: Head, past: Past) -> bool:
+        """One round a day still opens, for devices that are too old to say that they are ready."""
+        plan, notices = past.last_plan, self.reports.notices(head)
+        if not (plan and notices["budget_spent"] and past.empty_rounds >= EMPTY_ROUNDS):
+            return False
+        with self._central.reading() as connection:
+            newcomers = Directory(connection).devices(joined_after=plan.index)
+        too_few = notices["ready"] + newcomers < self.terms.min_cohort
+        return too_few and self._clock() < plan.deadline + _PAUSE_SECONDS
+
     def _everyone_is_in(self, head: Head, plan: Plan) -> bool:
-        updates = sum(report.updates for report in self.reports.on_open_round(head).values())
+        reports = self.reports.on_open_round(head).values()
+        updates = sum(report.updates for report in reports)
         if not (updates and self._rules.close_early):
             return False
         with self._central.reading() as connection:
-            eligible = Directory(connection).devices(joined_before=plan.index)
-        eligible -= len(plan.quarantined)
-        return updates >= min(len(plan.seats) or eligible, eligible)
+            expected, revocations = Directory(connection).expected_in(plan)
+        # A device that has left needn't be waited for, unless its update is among those counted.
+        # Only an edge server that has seen the revocation can tell which.
+        seen = min(report.records for report in reports)
+        excused = sum(index < seen for index in revocations)
+        return updates + max(excused - sum(report.departed for report in reports), 0) >= expected
 
     def _close(self, plan: Plan) -> None:
         result = decode(Result, self._central.close_round(plan.round))

@@ -9,6 +9,7 @@ from fastapi.responses import HTMLResponse
 
 from bioauth_protocol.errors import Refused
 from bioauth_protocol.messages import MAX_UPLOAD_BYTES
+from bioauth_protocol.wire import digest
 from bioauth_server.central import admin, page
 from bioauth_server.central.config import Config, central_folder
 from bioauth_server.central.erasure_routes import add_erasure_routes
@@ -18,7 +19,7 @@ from bioauth_server.central.release_routes import add_release_routes
 from bioauth_server.central.releases import Releases
 from bioauth_server.central.scheduler import Scheduler
 from bioauth_server.central.status import FederationStatus, read_status
-from bioauth_server.web.app import TAKES_BYTES, body, create_app
+from bioauth_server.web.app import TAKES_BYTES, BytesResponse, body, create_app
 from bioauth_server.web.config import load_config
 from bioauth_server.web.log_routes import log_router
 from bioauth_server.web.logs import log_event
@@ -35,7 +36,7 @@ def run(path: Path) -> None:
     config = load_config(Config, folder)
     check_exposure(config.http)
     with sole_user(folder), closing(ManagedCentralServer(folder, config)) as central:
-        central.operator_token()
+        central.operators.owner_token()
         scheduler = Scheduler(central)
         worker = Worker("scheduler", scheduler.step, _STEP_SECONDS)
         serve(central_app(central, scheduler, worker), config.http, folder, worker)
@@ -43,6 +44,7 @@ def run(path: Path) -> None:
 
 def central_app(central: ManagedCentralServer, scheduler: Scheduler, worker: Worker) -> FastAPI:
     def check_health() -> None:
+        central.check_writable()
         scheduler.history.read()
         if worker.failure:
             raise Refused("unavailable", f"The round scheduler is failing: {worker.failure}.")
@@ -54,6 +56,7 @@ def central_app(central: ManagedCentralServer, scheduler: Scheduler, worker: Wor
     add_helper_routes(app, central, scheduler)
     _add_status_routes(app, central, scheduler, metrics)
     operator = admin.admin_router(central)
+    admin.add_operator_routes(operator, central)
     admin.add_member_routes(operator, central)
     admin.add_round_routes(operator, scheduler)
     add_protection_routes(operator, central)
@@ -78,11 +81,18 @@ def _add_protocol_routes(app: FastAPI, central: ManagedCentralServer, scheduler:
         return {"kept": True}
 
     @app.post("/v1/reports", openapi_extra=TAKES_BYTES)
-    def report(message: Annotated[bytes, body(_MAX_REPORT_BYTES)]) -> dict[str, int | None]:
+    def report(message: Annotated[bytes, body(_MAX_REPORT_BYTES)]) -> dict[str, int | str | None]:
         """Take an edge server's signed report. `release` names a round to release at once."""
         head = central.head
-        scheduler.reports.take(message, head, central.clock())
-        return {"release": scheduler.round_to_release(head)}
+        latest = scheduler.reports.take(message, head, central.clock())
+        central.note_transport(latest.edge, latest.transport)
+        addresses = digest(central.addresses()).hex()
+        return {"release": scheduler.round_to_release(head), "addresses": addresses}
+
+    @app.get("/v1/addresses", response_class=BytesResponse)
+    def read_addresses() -> BytesResponse:
+        """Every edge server's address, signed."""
+        return BytesResponse(central.addresses(), headers={"Cache-Control": "no-store"})
 
 
 def _add_status_routes(
@@ -121,8 +131,14 @@ def _figures(status: FederationStatus) -> dict[str, tuple[str, float]]:
         "round_updates": ("Updates in the open round.", sum(e.updates for e in status.edges)),
         "rounds_closed": ("Rounds that have a result.", status.rounds_closed),
         "rounds_counted": ("Rounds that moved the model.", status.rounds_counted),
+        "rounds_empty": ("The latest rounds in a row that brought no sum.", status.empty_rounds),
+        "devices_out_of_budget": (
+            "Devices that say that their privacy budget is spent.",
+            status.declined.get("budget_spent", 0),
+        ),
         "cohorts_dropped": ("Cohorts that failed a check.", sum(status.dropped_cohorts.values())),
         "release": ("The release that devices should have.", status.release),
-        "epsilon": ("Cohort ε of a recording that was in every sum.", status.privacy.epsilon),
+        "epsilon": ("Cohort ε of a recording, up to the planned budget.", status.privacy.epsilon),
         "local_epsilon": ("Its local ε.", status.privacy.local_epsilon),
+        "unbounded_epsilon": ("Cohort ε of being in every sum.", status.privacy.unbounded_epsilon),
     }

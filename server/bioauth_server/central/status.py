@@ -7,7 +7,7 @@ from bioauth_protocol.chain import Head
 from bioauth_protocol.records import Quality
 from bioauth_server.central.directory import Directory, EdgeAddress
 from bioauth_server.central.managed import ManagedCentralServer
-from bioauth_server.central.scheduler import Scheduler
+from bioauth_server.central.scheduler import EMPTY_ROUNDS, Scheduler
 
 RECENT_ROUNDS = 50
 
@@ -19,7 +19,7 @@ class EdgeSummary:
     url: str
     seconds_since_report: int | None
     updates: int
-    """In the open round, by the edge server's own word."""
+    """In the open round, as the edge server reports it."""
     cohorts: int | None
     """How many it delivered, once it has closed the open round."""
     refusals: dict[str, int]
@@ -56,8 +56,12 @@ class PrivacyStatus:
     noise: float
     min_cohort: int
     epsilon: float
-    """For a recording that was in every sum so far."""
+    """For a recording that was in the latest sums, up to the `rounds` that its budget lasts."""
     local_epsilon: float
+    rounds: int
+    unbounded_epsilon: float
+    """If no budget stopped it, and it was in every sum so far."""
+    unbounded_local_epsilon: float
 
 
 @dataclass(frozen=True)
@@ -95,6 +99,10 @@ class FederationStatus:
     helpers: list[HelperSummary]
     quarantined: int
     warnings: list[str]
+    empty_rounds: int
+    """How many of the latest rounds in a row brought no sum."""
+    declined: dict[str, int]
+    """How many devices say that they decline rounds, by cause. Their word is unsigned."""
 
 
 def read_status(
@@ -111,6 +119,13 @@ def read_status(
     helpers = [
         HelperSummary(each.id.hex(), scheduler.seconds_since_poll(each.id), each.id in silent)
         for each in head.helpers
+    ]
+    lasts = central.config.privacy.rounds
+    declined = {code: n for code, n in scheduler.reports.notices(head).items() if code != "ready"}
+    warnings = [
+        *_protection_warnings(head, silent, quarantined),
+        *filter(None, (central.url_problem(each) for each in servers)),
+        *_empty_round_warnings(past.empty_rounds, declined),
     ]
     return FederationStatus(
         federation=head.federation.hex(),
@@ -136,14 +151,22 @@ def read_status(
             for each in reversed(past.promotions)
         ],
         privacy=PrivacyStatus(
-            terms.privacy_unit, delta, terms.noise, terms.min_cohort, *past.epsilons(delta)
+            terms.privacy_unit,
+            delta,
+            terms.noise,
+            terms.min_cohort,
+            *past.epsilons(delta, latest=lasts),
+            lasts,
+            *past.epsilons(delta),
         ),
         refusals=refusals,
         dropped_cohorts=dict(Counter(code for each in past.rounds for code in each.dropped)),
         protected=head.protected,
         helpers=helpers,
         quarantined=quarantined,
-        warnings=_protection_warnings(head, silent, quarantined),
+        warnings=warnings,
+        empty_rounds=past.empty_rounds,
+        declined=declined,
     )
 
 
@@ -160,6 +183,18 @@ def _protection_warnings(head: Head, silent_helpers: list[bytes], quarantined: i
     if quarantined:
         warnings.append(f"Devices in quarantine: {quarantined}. 'bioauth quarantine' lists them.")
     return warnings
+
+
+def _empty_round_warnings(empty: int, declined: dict[str, int]) -> list[str]:
+    if empty < EMPTY_ROUNDS:
+        return []
+    causes = {
+        "budget_spent": "have spent their privacy budget, and need fresh recordings",
+        "policy": "have a policy that refuses the plan: check it with 'bioauth plan'",
+    }
+    said = [f"{declined[code]} devices {text}" for code, text in causes.items() if code in declined]
+    why = "; ".join(said) or "Too few devices took part: they may be offline, or out of budget"
+    return [f"The last {empty} rounds brought no sum. {why}."]
 
 
 def _edge(server: EdgeAddress, scheduler: Scheduler, head: Head, now: float) -> EdgeSummary:

@@ -7,8 +7,8 @@ from bioauth.internal.cli import Outcome, Runner
 from bioauth.internal.errors import InputError, MissingExtra
 from bioauth_protocol.http.address import checked_url
 from bioauth_protocol.records import MAX_HELPERS
-from bioauth_server.central.config import CENTRAL_FOLDER, Config, Privacy, Rounds
-from bioauth_server.cli.connection import central_url, hex_id
+from bioauth_server.central.config import CENTRAL_FOLDER, Config, Privacy, Rounds, central_url
+from bioauth_server.cli.connection import hex_id
 from bioauth_server.cli.folders import (
     EDGE_PORT,
     HELPER_PORT,

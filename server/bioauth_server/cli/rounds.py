@@ -39,13 +39,9 @@ def _status(arguments: Namespace) -> Outcome:
         ("Now", now),
         ("Rounds", f"{status['rounds_closed']} closed, {status['rounds_counted']} counted"),
         *(("", _outcome(each)) for each in status["rounds"][:_ROUNDS_SHOWN]),
-        (
-            "Privacy",
-            f"cohort ε {privacy['epsilon']:.2f}, local ε {privacy['local_epsilon']:.2f} "
-            f"at δ {privacy['delta']:g}, for a {privacy['unit']} that was in every sum",
-        ),
+        ("Privacy", _privacy(privacy)),
         ("Model", _release(status)),
-        ("Refusals", _counts(status["refusals"])),
+        ("Refusals", _counts(status["refusals"] | _declined(status))),
         *(("Warning", warning) for warning in status["warnings"]),
     ]
     tables = [tabulate(facts, tablefmt="plain", disable_numparse=True)]
@@ -56,6 +52,23 @@ def _status(arguments: Namespace) -> Outcome:
         rows = [(each["id"], _ago(each["seconds_since_poll"])) for each in status["helpers"]]
         tables.append(tabulate(rows, ("Helper", "Last poll"), disable_numparse=True))
     return Outcome("\n\n".join(tables), status)
+
+
+def _privacy(privacy: dict[str, Any]) -> str:
+    text = (
+        f"cohort ε {privacy['epsilon']:.2f}, local ε {privacy['local_epsilon']:.2f} at δ "
+        f"{privacy['delta']:g}, for a {privacy['unit']} that was in "
+    )
+    if privacy["unbounded_epsilon"] <= privacy["epsilon"]:
+        return text + "every sum"
+    return (
+        f"{text}the {privacy['rounds']} sums of the planned budget\n"
+        f"a device with a larger budget can have spent up to ε {privacy['unbounded_epsilon']:.2f}"
+    )
+
+
+def _declined(status: dict[str, Any]) -> dict[str, int]:
+    return {f"{code} (devices)": count for code, count in status["declined"].items()}
 
 
 def _release(status: dict[str, Any]) -> str:

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Literal
 
 from anyio import CapacityLimiter, to_thread
 from fastapi import FastAPI, Path, Request
+from pydantic import BaseModel, Field
 
 from bioauth_protocol.erasure_request import MAX_REQUEST_BYTES
 from bioauth_protocol.errors import Refused
@@ -45,6 +46,11 @@ class Joined:
 class OpenRound:
     round: int
     deadline: int
+
+
+class Notice(BaseModel):
+    device: Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
+    code: Literal["ready", "budget_spent", "policy"]
 
 
 @dataclass(frozen=True)
@@ -136,6 +142,17 @@ def _add_device_routes(app: FastAPI, server: EdgeServer, relay: Relay) -> None:
         """The round that would take this device's update. A device asks before it spends budget."""
         plan = server.admitting(bytes.fromhex(device))
         return OpenRound(plan.round, plan.deadline)
+
+    @app.post("/v1/notices")
+    def take_notice(notice: Notice) -> dict[str, bool]:
+        """A device says why it declined the round, or that it is ready for one."""
+        server.take_notice(bytes.fromhex(notice.device), notice.code)
+        return {"kept": True}
+
+    @app.get("/v1/addresses", response_class=BytesResponse, dependencies=[routine("not_found")])
+    def read_addresses() -> BytesResponse:
+        """Every edge server's address, signed by the central server."""
+        return BytesResponse(relay.addresses(), headers={"Cache-Control": "no-store"})
 
     @app.post("/v1/updates", openapi_extra=TAKES_BYTES, response_class=BytesResponse)
     async def submit_update(request: Request) -> BytesResponse:

@@ -1,12 +1,11 @@
 """The edge server's config.toml."""
 
-import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from bioauth_protocol.http.address import checked_url
+from bioauth_server.follower import FollowerConfig
 from bioauth_server.web import config
-from bioauth_server.web.config import DATABASE_HELP, ConfigError, Http, setting
+from bioauth_server.web.config import Http, setting
 
 _DAY = 24 * 3600
 
@@ -39,21 +38,7 @@ class LoginConfig:
 
 
 @dataclass(frozen=True, kw_only=True)
-class EdgeConfig:
-    federation: str = setting("", "The federation's id, which pins the central server's key.")
-    central_url: str = setting("http://127.0.0.1:8470", "Where the central server is.")
-    central_ca_file: str = setting(
-        "", "Certificates in PEM to trust for it, if not the usual. Paths start from this folder."
-    )
-    flower_mailbox: str = setting(
-        "",
-        "To reach it through Flower instead: the folder shared with this site's SuperNode. "
-        "See docs/reference/flower.md.",
-    )
-    database_url: str = setting("", DATABASE_HELP)
-    poll_seconds: float = setting(
-        2.0, "How often to ask the central server for news.", within=(0.02, 30)
-    )
+class EdgeConfig(FollowerConfig):
     release_at: int = setting(
         0,
         "End a round here at this many updates, and at least the plan's minimum cohort size. "
@@ -62,11 +47,6 @@ class EdgeConfig:
     )
     http: Http = field(default_factory=Http)
     login: LoginConfig = field(default_factory=LoginConfig)
-
-    def __post_init__(self) -> None:
-        if not re.fullmatch("[0-9a-f]{64}", self.federation):
-            raise ConfigError("federation must be 64 hex digits, as 'bioauth init' wrote it.")
-        checked_url(self.central_url)
 
 
 def write_config(folder: Path, *, federation: bytes, central_url: str, port: int) -> None:

@@ -4,9 +4,12 @@ import json
 import logging
 import threading
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 
+from bioauth.internal.files import write_atomically
 from bioauth_protocol.errors import Refused
+from bioauth_protocol.http.address_list import checked_addresses
 from bioauth_protocol.http.client import Client
 from bioauth_protocol.messages import JoinRequest
 from bioauth_protocol.records import Plan
@@ -15,6 +18,7 @@ from bioauth_protocol.wire import decode, digest
 from bioauth_server.edge.cache import AttachmentCache
 from bioauth_server.edge.forwarding import ForwardingLimits
 from bioauth_server.edge.server import EdgeServer
+from bioauth_server.web.config import Http
 from bioauth_server.web.logs import log_event
 
 
@@ -27,10 +31,14 @@ class Relay:
         *,
         release_at: int,
         refusals: Callable[[], Mapping[str, int]],
+        http: Http | None = None,
     ) -> None:
         self.attachments = AttachmentCache(folder / "attachments", server, central.attachment)
         self._server, self._central = server, central
         self._release_at, self._refusals = release_at, refusals
+        self._addresses, self._central_is_current = folder / "addresses.json", False
+        http = http or Http()
+        self._transport = "proxy" if http.behind_proxy else "tls" if http.tls_key else "plain"
         self._delivered: dict[bytes, int] = {}
         self._following, self._forwarding = threading.Lock(), ForwardingLimits()
 
@@ -51,6 +59,12 @@ class Relay:
             self._central.catch_up(lambda: self._server.head.length, self._take)
             self.attachments.delete_the_erased()
             self._server.logins.note_log_checked(grew=self._server.head.length > before)
+
+    def addresses(self) -> bytes:
+        """The signed address list, kept on disk so that it outlasts the central server."""
+        if not self._addresses.exists():
+            raise Refused("not_found", "The central server has given no addresses yet.")
+        return self._addresses.read_bytes()
 
     def join(self, message: bytes, address: str = "") -> bytes:
         """Pass a device's request on, and return its id once this server knows it too."""
@@ -104,8 +118,24 @@ class Relay:
 
     def _report(self, plan: Plan | None) -> object:
         cohorts = self._delivered.get(plan.id) if plan else None
-        report = self._server.report(plan, cohorts, self._refusals())
+        transport = self._transport if self._central_is_current else None
+        report = self._server.report(plan, cohorts, self._refusals(), transport)
         try:
-            return json.loads(self._central.send("POST", "/v1/reports", report)).get("release")
+            answer = json.loads(self._central.send("POST", "/v1/reports", report))
+            release, addresses = answer.get("release"), answer.get("addresses")
         except (AttributeError, RecursionError, ValueError):
             raise Refused("bad_response", "The answer to a report isn't a JSON object.") from None
+        if addresses and not self._central_is_current:
+            self._central_is_current = True
+            return self._report(plan)
+        if addresses:
+            self._keep_addresses(addresses)
+        return release
+
+    def _keep_addresses(self, name: object) -> None:
+        if self._addresses.exists() and digest(self.addresses()).hex() == name:
+            return
+        message = self._central.send("GET", "/v1/addresses")
+        with suppress(Refused):  # a key that has just been rotated verifies at the next poll
+            checked_addresses(message, self._server.head)
+            write_atomically(self._addresses, message)

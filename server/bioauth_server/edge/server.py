@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
@@ -21,12 +22,15 @@ from bioauth_protocol.verification import check_receipt
 from bioauth_protocol.wire import attach, decode, detach, digest, encode
 from bioauth_server.edge.config import EdgeConfig, LoginConfig
 from bioauth_server.edge.login import Logins
+from bioauth_server.edge.notices import Notices
 from bioauth_server.edge.sums import RunningSums, discard_sums
 from bioauth_server.storage.database import Database
 from bioauth_server.storage.log import Log, LogKeeper
 from bioauth_server.storage.tables import table
 
 _RECORDS = table("records", "position", "type", "line")
+_MEMBERS = table("members", "id", "revoked")
+_RECEIPTS = table("receipts", "device")
 _CLOSED = table("closed", "round", "cohorts")
 _RELEASED = table("released", "number", "message")
 
@@ -56,6 +60,7 @@ class EdgeServer(LogKeeper):
         self._key = ServerKey.load(key_file)
         self.public_key = self._key.public_key
         self.id = digest(self.public_key)
+        self.notices = Notices(clock)
         self.logins = Logins(self._database, self.id, login or LoginConfig(), clock)
 
     @classmethod
@@ -95,6 +100,7 @@ class EdgeServer(LogKeeper):
                 sums.add(receipt, coefficients)
             elif earlier != encode(receipt):
                 raise Refused("second_update", "This device already has an update in the round.")
+        self.notices.withdraw(receipt.device)
         return encode(sign(Acknowledgement(receipt=digest(encode(receipt))), self._key))
 
     def release(self, round_number: int) -> Iterator[bytes]:
@@ -159,16 +165,45 @@ class EdgeServer(LogKeeper):
         check_signature(request, known_device(member).key)
         return request
 
-    def report(self, plan: Plan | None, cohorts: int | None, refusals: Mapping[str, int]) -> bytes:
-        report = EdgeReport(
-            federation=self.head.federation,
-            edge=self.id,
-            sent=int(self._clock() * 1000),
-            plan=plan.id if plan else b"",
-            updates=self.update_count() if plan else 0,
-            cohorts=cohorts,
-            refusals=tuple(RefusalCount(*entry) for entry in sorted(refusals.items())),
+    def take_notice(self, device: bytes, code: str) -> None:
+        with self._database.reading() as connection:
+            log = Log(connection)
+            if known_device(log.member(device)).revoked is not None:
+                raise revoked_key()
+            self.notices.add(device, code, log.head().round)
+
+    def report(
+        self,
+        plan: Plan | None,
+        cohorts: int | None,
+        refusals: Mapping[str, int],
+        transport: str | None = None,
+    ) -> bytes:
+        """A signed report. Without `transport`, it is one that release 0.1 can read."""
+        departed = sql.select(sql.func.count()).where(
+            _MEMBERS.c.revoked.is_not(None), _MEMBERS.c.id == _RECEIPTS.c.device
         )
+        # Updates are counted before departures, so a race can only make the round look emptier.
+        with self._database.reading() as connection:
+            head = Log(connection).head()
+            report = EdgeReport(
+                federation=head.federation,
+                edge=self.id,
+                sent=int(self._clock() * 1000),
+                plan=plan.id if plan else b"",
+                updates=RunningSums(connection, plan).update_count() if plan else 0,
+                cohorts=cohorts,
+                refusals=_by_code(refusals),
+            )
+            if transport:
+                log_grew = plan is not None and head.length > plan.index + 1
+                report = replace(
+                    report,
+                    records=head.length,
+                    departed=connection.execute(departed).scalar_one() if log_grew else 0,
+                    notices=_by_code(self.notices.counts(head.round)),
+                    transport=transport,
+                )
         return encode(sign(report, self._key))
 
     def _authenticate(self, log: Log, receipt: Receipt) -> Plan:
@@ -202,3 +237,7 @@ class EdgeServer(LogKeeper):
                 message = attach(sign(cohort, self._key), total)
                 connection.execute(_RELEASED.insert().values(number=number, message=message))
         return message
+
+
+def _by_code(counts: Mapping[str, int]) -> tuple[RefusalCount, ...]:
+    return tuple(RefusalCount(*entry) for entry in sorted(counts.items()))

@@ -6,18 +6,15 @@ from pathlib import Path
 
 from fastapi import FastAPI
 
-from bioauth_protocol.http.client import Client
 from bioauth_server.edge.allocator import reuse_large_buffers
 from bioauth_server.edge.app import edge_app
 from bioauth_server.edge.config import EdgeConfig
 from bioauth_server.edge.relay import Relay
 from bioauth_server.edge.server import EdgeServer
-from bioauth_server.flower.link import MailboxClient
+from bioauth_server.follower import central_client
 from bioauth_server.web.config import load_config
 from bioauth_server.web.metrics import Metrics
 from bioauth_server.web.serving import Worker, check_exposure, serve, sole_user
-
-_CENTRAL_TIMEOUT_SECONDS = 15.0
 
 
 def run(folder: Path) -> None:
@@ -31,19 +28,16 @@ def run(folder: Path) -> None:
 
 @contextmanager
 def _assembled(folder: Path, config: EdgeConfig) -> Iterator[tuple[FastAPI, Worker]]:
-    central = _central_client(folder, config)
+    central = central_client(folder, config)
     with central, closing(EdgeServer.from_config(folder, config)) as server:
         metrics = Metrics()
         relay = Relay(
-            folder, server, central, release_at=config.release_at, refusals=metrics.refusals
+            folder,
+            server,
+            central,
+            release_at=config.release_at,
+            refusals=metrics.refusals,
+            http=config.http,
         )
         worker = Worker("relay", relay.step, config.poll_seconds)
         yield edge_app(server, relay, config.http, metrics, lambda: worker.failure), worker
-
-
-def _central_client(folder: Path, config: EdgeConfig) -> Client:
-    if config.flower_mailbox:
-        return MailboxClient(folder / config.flower_mailbox)
-    ca_file = folder / config.central_ca_file if config.central_ca_file else None
-    # The worker comes round again, and devices retry, so neither waits here for long.
-    return Client(config.central_url, ca_file=ca_file, attempts=2, timeout=_CENTRAL_TIMEOUT_SECONDS)

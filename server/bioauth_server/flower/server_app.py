@@ -9,8 +9,7 @@ from flwr.serverapp import Grid, ServerApp
 from bioauth.internal.errors import InputError
 from bioauth_protocol.http.client import Client
 from bioauth_server.central import service
-from bioauth_server.central.config import Config, central_folder
-from bioauth_server.cli.connection import central_url
+from bioauth_server.central.config import Config, central_folder, central_url
 from bioauth_server.flower.sites import Sites
 from bioauth_server.web.config import load_config
 from bioauth_server.web.serving import Worker

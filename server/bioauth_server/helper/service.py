@@ -76,6 +76,7 @@ def exchange(helper: HelperServer, central: Client) -> None:
 
 def helper_app(helper: HelperServer, http: Http, problem: Callable[[], str | None]) -> FastAPI:
     def check_health() -> None:
+        helper.check_writable()
         if (code := problem()) or not helper.head.length:
             raise Refused("unavailable", f"Not following the central server: {code or 'starting'}.")
 

@@ -25,7 +25,7 @@ from bioauth_protocol.errors import Refused
 from bioauth_server.web.body import BodyGate
 from bioauth_server.web.config import Http
 from bioauth_server.web.errors import Problem, is_storage_failure, response_for
-from bioauth_server.web.logs import Sampler, log_crash, log_event
+from bioauth_server.web.logs import Sampler, acting_operator, log_crash, log_event
 from bioauth_server.web.metrics import Metrics
 from bioauth_server.web.shares import Pool, RateLimiter
 
@@ -157,6 +157,7 @@ class _Guard:
                 message["headers"] = [*message["headers"], (b"x-content-type-options", b"nosniff")]
             await send(message)
 
+        acting_operator.set("")  # asyncio can carry a context on to a connection's next request
         self._requests.take(address, 1)
         try:
             self._admit(address, scope["path"])

@@ -12,12 +12,12 @@ from bioauth_protocol.errors import StateError
 _CODES_BY_STATUS = {
     401: "unauthenticated",
     403: "bad_signature invalid_signature bad_invite spent_invite unknown_key revoked_key "
-    "unknown_edge",
+    "unknown_edge forbidden",
     404: "not_found missing_attachment unknown_release",
     405: "wrong_method",
     408: "too_slow",
     409: "wrong_round round_closed round_full second_update second_sum known_key stale_release "
-    "no_candidate roster_full",
+    "no_candidate insecure_url roster_full",
     413: "too_large",
     429: "rate_limited busy",
     503: "unavailable unreachable",

@@ -6,13 +6,19 @@ import time
 import traceback
 from collections import Counter
 from collections.abc import Callable
+from contextvars import ContextVar
 from datetime import UTC, datetime
 
 LINES_A_MINUTE = 10
 _LOGGER = logging.getLogger("bioauth")
 
+acting_operator = ContextVar("acting_operator", default="")
+"""The name behind the request that is being served, if it bore an operator's token."""
+
 
 def log_event(event: str, /, *, level: int = logging.INFO, **details: object) -> None:
+    if operator := acting_operator.get():
+        details["operator"] = operator
     _LOGGER.log(level, event, extra={"details": details})
 
 

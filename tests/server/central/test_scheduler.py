@@ -6,12 +6,14 @@ from dataclasses import replace
 import pytest
 
 from bioauth_edge.device import Device
-from bioauth_protocol.http.report import EdgeReport
+from bioauth_protocol.http.report import EdgeReport, RefusalCount
 from bioauth_protocol.signing import ServerKey, sign
 from bioauth_protocol.wire import digest, encode
 from bioauth_server.central import managed as module
 from bioauth_server.central.config import Config, Privacy, Rounds
+from bioauth_server.central.history import Past, RoundSummary
 from bioauth_server.central.scheduler import Scheduler
+from bioauth_server.central.status import read_status
 from tests.federation.fleet import POLICY, Clock
 from tests.federation.linear import LinearTask
 from tests.federation.refusal import refused
@@ -23,6 +25,7 @@ PRIVACY = Privacy(min_cohort=2)
 class Stage:
     def __init__(self, folder, rules):
         self.folder, self.clock, self.edges = folder, Clock(), [ServerKey(), ServerKey()]
+        self.devices = []
         state = LinearTask().start({}, classes=1)
         config = Config(rounds=rules, privacy=PRIVACY)
         self.central = module.ManagedCentralServer(
@@ -36,7 +39,7 @@ class Stage:
         for _ in range(count):
             key = ServerKey()
             device = Device(self.folder / digest(key.public_key).hex(), LinearTask(), POLICY)
-            self.central.join(device.join(self.central.invite(), key))
+            self.devices.append(self.central.join(device.join(self.central.invite(), key)))
 
     def report(self, edge, **fields):
         head, key = self.central.head, self.edges[edge]
@@ -44,7 +47,7 @@ class Stage:
             federation=head.federation,
             edge=digest(key.public_key),
             sent=int(self.clock() * 1000),
-            plan=head.plan.id,
+            plan=head.plan.id if head.plan else b"",
         )
         self.scheduler.reports.take(
             encode(sign(replace(report, **fields), key)), head, self.clock()
@@ -133,6 +136,51 @@ def test_edge_servers_are_hurried_once_every_eligible_device_is_in(make, early):
     assert stage.told_to_release == (1 if early else None)
     assert stage.after(11) == (2 if early else 1)
     assert stage.told_to_release is None
+
+
+@pytest.mark.parametrize(
+    ("has_followed", "departed", "closes"), [(True, 1, False), (False, 0, False), (True, 0, True)]
+)
+def test_a_departed_devices_update_does_not_stand_in_for_a_missing_one(
+    make, has_followed, departed, closes
+):
+    stage = make(6)
+    stage.after()
+    stage.central.revoke(stage.devices[0])
+    records = stage.central.head.length - (not has_followed)
+    stage.report(0, updates=5, departed=departed, records=records)
+    stage.after()
+    assert stage.told_to_release == (1 if closes else None)
+    stage.report(0, updates=6, departed=departed, records=records)
+    stage.after()
+    assert stage.told_to_release == 1
+
+
+@pytest.mark.parametrize("news", ["ready", "joins", "a day"])
+def test_spent_budgets_pause_the_rounds_and_the_status_says_so(make, news):
+    stage = make()
+    assert [stage.after(111) for _ in range(3)] == [1, 2, 3]  # empty, but nobody has said why
+    spent = (RefusalCount("budget_spent", 4),)
+    stage.report(0, notices=spent)
+    assert (stage.after(111), stage.after(3600)) == (None, None)
+    status = read_status(stage.central, stage.scheduler, {})
+    assert (status.empty_rounds, status.declined) == (3, {"budget_spent": 4})
+    assert "budget" in status.waiting_for
+    assert "4 devices have spent" in status.warnings[-1]
+    if news == "ready":
+        stage.report(1, notices=(RefusalCount("ready", 2),))
+    elif news == "joins":
+        stage.join(2)
+    assert stage.after(24 * 3600 if news == "a day" else 1) == 4
+
+
+def test_epsilon_stops_at_the_planned_budget(make, monkeypatch):
+    stage = make()
+    rounds = tuple(RoundSummary(n, 0, PRIVACY.terms, b"", 2, ()) for n in range(1, 81))
+    monkeypatch.setattr(stage.scheduler.history, "read", lambda: Past(rounds=rounds))
+    privacy = read_status(stage.central, stage.scheduler, {}).privacy
+    assert privacy.epsilon == pytest.approx(2, abs=0.01)
+    assert privacy.unbounded_epsilon > 4
 
 
 def test_the_interval_runs_from_opening_to_opening(make):
