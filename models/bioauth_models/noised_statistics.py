@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bioauth.internal.arrays import Floats, Ints, Tensors, unit
-from bioauth_models.adaptation import Adaptation, SensorStatistics
+from bioauth_models.adaptation import SCATTER_SCALE, Adaptation, SensorStatistics
 from bioauth_models.architecture import EMBEDDING_SIZE
 
 _UPPER = np.triu_indices(EMBEDDING_SIZE)
@@ -24,8 +24,8 @@ _BEATS_A_WINDOW = 10
 _WINDOWS_A_TEMPLATE = 6
 _SCATTER_BOUND = 0.03
 """Below most people's Frobenius norm, so that nearly everyone uses all of their sensitivity."""
-_TYPICAL_SCATTER = 0.1
-"""The Frobenius norm that a clipped scatter is taken to have had."""
+_SCATTER_GAIN = 12 * SCATTER_SCALE
+"""Clipping loses the scatter's size, so a constant sets how strongly it whitens."""
 _SUBSPACE_ENERGY = 0.98
 _LONGEST_MEAN = 0.98
 
@@ -110,7 +110,7 @@ def fit_adaptation(network: Tensors, mean: Noised, scatter: Noised) -> Adaptatio
     # Wiener's filter, on the signal that is there beyond doubt.
     certain = max(signal - doubt, 0.0)
     shrunk = max(sphere, 0.0) * np.eye(len(shape)) + shape * certain / (certain + noise + 1e-12)
-    matrix = _TYPICAL_SCATTER * basis @ shrunk @ basis.T
+    matrix = _SCATTER_GAIN * basis @ shrunk @ basis.T
     return Adaptation.fit(SensorStatistics(shrunk_mean(mean), matrix))
 
 

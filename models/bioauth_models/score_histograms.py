@@ -70,6 +70,9 @@ class Rate:
     low: float
     high: float
 
+    def __str__(self) -> str:
+        return f"{self.value:.1%} ({self.low:.1%} to {self.high:.1%})"
+
 
 @dataclass(frozen=True)
 class _Estimate:
@@ -198,13 +201,18 @@ class FleetEvaluation:
             groups=[compared(group, len(groups)) for group in groups],
         )
 
+    @property
+    def rows(self) -> list[FrrComparison]:
+        """Everyone's, and then each group's if there are several."""
+        return [self.overall, *(self.groups if len(self.groups) > 1 else ())]
+
     def objections(self, tolerance: float = 0.0) -> dict[str, str]:
         """Why the candidate shouldn't be released, by code. `tolerance` is a rise in FRR."""
         change, found = self.overall.change, {}
         if change and change.low > tolerance:
             found["higher_frr"] = "a higher false reject rate"
         elif change is None or change.high > tolerance:
-            found["weak_evidence"] = "too little evidence that it is no worse"
+            found["weak_evidence"] = "too little evidence that it is no worse than the release"
         worse = [str(g.group) for g in self.groups if g.change and g.change.low > tolerance]
         if worse and len(self.groups) > 1:
             found["group_worse"] = f"a higher false reject rate in group {', '.join(worse)}"

@@ -44,13 +44,17 @@ def experiment(parser: ArgumentParser) -> Runner:
 def _run(arguments: Namespace) -> Outcome:
     if arguments.seed < 0:
         raise InputError(f"--seed must be 0 or more, not {arguments.seed}.")
+    adapting = arguments.name == "adaptation"
+    if adapting and arguments.dataset == "aist":
+        note("AIST has two test protocols. Using aist-same-day; the other is aist-cross-day.")
+        arguments.dataset = "aist-same-day"
     protocol = _SETS[arguments.dataset]
     model = inputs.open_model(arguments.model)
     dataset = inputs.open_dataset(protocol.dataset, model, arguments)
     network: Tensors = {}
-    if arguments.name in FEDERATED:
+    if arguments.name in FEDERATED or adapting:
         model, network = _start(arguments.model, dataset.people)
-        if protocol.role == "test":
+        if protocol.role == "test" and not adapting:
             protocol = replace(protocol, pick=list, people=None)
     people = sessions_by_person(dataset, protocol.pick)
     if len(people) > MAX_PEOPLE:
@@ -85,7 +89,6 @@ def _run(arguments: Namespace) -> Outcome:
 
 
 def _start(source: str | None, people: list[str]) -> tuple[Model, Tensors]:
-    # These bring in torch, which the other experiments don't need.
     from bioauth_models.checkpoint import Checkpoint, pick_start
     from bioauth_models.export import to_onnx
 

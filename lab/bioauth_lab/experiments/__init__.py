@@ -8,6 +8,7 @@ EXPERIMENTS = {
     "swaps": "how soon the monitor notices another wearer, and how often it locks out its own",
     "month": "days of normal use: first-try successes, fallbacks and lockouts",
     "drift": "whether a stranger can pull a template towards themselves",
+    "adaptation": "what the adapt task gains on a sensor, at ε = 2 for a person",
     "long-tail": "how well each strategy serves people with few beats",
     "fairness": "how evenly each strategy serves devices, and credits sites",
     "unlinkability": "whether two stores' helper data shows that they hold one person",

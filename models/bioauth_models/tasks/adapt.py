@@ -42,7 +42,7 @@ _BLANK_VALUES = 1024
 _HEADROOM = 0.999
 # Each part's share of its round's squared sensitivity, and so of that round's budget.
 _SHARES = {
-    "sensor": {"mean": 0.25, "scatter": 0.75},
+    "sensor": {"mean": 0.2, "scatter": 0.8},
     "spread": {"centre": 0.08, "moment": 0.84, "released_mean": 0.08},
     "scores": {
         "released_genuine": 0.44,
@@ -122,6 +122,11 @@ def needs_baseline(recipe: Recipe) -> bool:
     """Whether the round compares with the current release, and so must name its state."""
     blanks = {_tensor(stage, "blank") for stage in ("spread", "scores")}
     return any(segment.tensor in blanks for segment in recipe.segments)
+
+
+def is_scoring(recipe: Recipe) -> bool:
+    """Whether the round sums histograms of scores, and so ends a cycle."""
+    return any(segment.tensor == _tensor("scores", "blank") for segment in recipe.segments)
 
 
 def contribution(state: Tensors, released: Tensors, data: LocalData) -> Floats:
