@@ -56,7 +56,7 @@ def test_beats_are_sealed_under_the_device_secret_and_their_id(member, device):
     assert b"anchor" not in path.read_bytes()
     assert path.stat().st_mode & 0o077 == 0
     with refused("damaged_store"):
-        training_data.Vault(path.parents[1], bytes(32), device.public_key).entries(0)
+        training_data.TrainingData(path.parents[1], bytes(32), device.public_key).entries(0)
     path.rename(path.with_name("0" * 16))
     with refused("damaged_store"):
         member.recordings()
