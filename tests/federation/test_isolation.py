@@ -3,8 +3,10 @@
 Each attack also runs where nothing guards against it, to show that it is real.
 """
 
+import re
 from dataclasses import replace
 from functools import reduce
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -18,7 +20,7 @@ from bioauth_models.tasks import LocalData, get_task
 from bioauth_protocol.crypto import ciphertext, ckks, masks
 from bioauth_protocol.crypto.ciphertext import MODULUS
 from bioauth_protocol.crypto.commitment import add_commitments, commit
-from bioauth_protocol.messages import Receipt, SummedMask
+from bioauth_protocol.messages import Cohort, Receipt, SummedMask
 from bioauth_protocol.records import decode_record
 from bioauth_protocol.signing import sign
 from bioauth_protocol.wire import attach, detach, digest
@@ -282,3 +284,36 @@ def test_made_up_devices_around_the_target_leave_only_its_own_noise(make_fleet):
     total = fleet.total(fleet.finish())
     assert likeness(total) > 0.98
     assert total[1:].std() * fleet.plan.step == pytest.approx(TERMS.noise / K**0.5, rel=0.45)
+
+
+def test_the_central_server_and_its_helpers_are_sent_only_sums(make_fleet):
+    fleet = distinct_wearers(make_fleet, helpers=1)
+    for count, cohorts in ((K - 1, 0), (K, 1)):
+        open_round(fleet)
+        updates = [wearer.update() for wearer in fleet.wearers[:count]]
+        for update in updates:
+            fleet.edges[0].submit(update)
+        sent = [detach(Cohort, each)[1] for each in fleet.edges[0].release(fleet.plan.round)]
+        assert sent == [detach(Cohort, fleet.cohort(updates))[1]] * cohorts
+        fleet.finish()
+
+
+def test_a_breach_of_every_server_after_the_round_opens_no_recorded_update(make_fleet):
+    fleet = distinct_wearers(make_fleet, helpers=1)
+    loot = Loot(fleet)
+    fleet.central.submit(fleet.cohort(loot.updates))
+    assert fleet.result().opening.devices == K
+    secrets = (loot.secret.decryption_key[1000:1064], loot.secret.mask_key.private_bytes_raw())
+    stored = b"".join(path.read_bytes() for path in fleet.folder.rglob("*") if path.is_file())
+    assert not any(secret in stored for secret in secrets)
+
+    helpers_mask = loot.target_mask(fleet.helpers[0]._mask_key)
+    loot.secret = Loot(fleet).secret
+    assert not loot.opens_target(helpers_mask, loot.target_mask(loot.secret.mask_key))
+
+
+def test_the_threat_models_table_cites_tests_that_exist():
+    manual = (Path(__file__).parents[2] / "docs/reference/threat-model.md").read_text()
+    cited = set(re.findall(r"`(test_\w+)`", manual))
+    assert len(cited) > 10
+    assert cited <= set(globals())
