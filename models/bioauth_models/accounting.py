@@ -2,12 +2,14 @@
 
 Rounds on full batches compose into one Gaussian mechanism, whose ε is exact in closed form (Balle
 and Wang, 2018; Dong, Roth and Su, 2022) and needs only the standard library. Rounds that sample
-go to Opacus, which brings in torch.
+go to Opacus's PRV accountant, which brings in torch. Its RDP accountant stands in where that is
+tighter or PRV is out of reach. Both give upper bounds, so no ledger's ε is above its RDP value.
 """
 
 import math
 import warnings
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import lru_cache
 
 from bioauth.internal.errors import InputError, MissingExtra
@@ -15,6 +17,9 @@ from bioauth.internal.errors import InputError, MissingExtra
 MIN_EPSILON, MAX_EPSILON = 0.01, 1000.0
 # Opacus's own orders stop at 63, which overstates an ε below about 0.3.
 _HIGH_ORDERS = [80, 96, 128, 160, 192, 256, 384, 512, 768, 1024]
+# The PRV accountant's grid grows with ε and with the rounds, and takes seconds beyond these.
+_PRV_MAX_EPSILON, _PRV_MAX_ROUNDS = 20.0, 2000
+_PRV_ERROR = 0.01
 _MAX_NOISE = 1e6
 # Keeps the last round affordable on a device whose libm rounds differently.
 _NOISE_MARGIN = 1 + 1e-6
@@ -39,7 +44,10 @@ def noise_for(epsilon: float, delta: float, *, rounds: int, sampling_rate: float
 
     if not is_enough(_MAX_NOISE):
         raise InputError(f"No noise reaches ε = {epsilon} at δ = {delta}. Raise either.")
-    return _NOISE_MARGIN * _smallest(is_enough, precision=1e-9 if sampling_rate == 1 else 3e-4)
+    noise = _NOISE_MARGIN * _smallest(is_enough, precision=1e-9 if sampling_rate == 1 else 3e-4)
+    while not is_enough(noise):  # PRV's grid moves with the noise, so its bound isn't monotonic
+        noise *= 1.001
+    return noise
 
 
 def check_budget(epsilon: float, delta: float) -> None:
@@ -86,14 +94,21 @@ def _smallest(holds: Callable[[float], bool], *, precision: float) -> float:
 
 def _sampled_epsilon(rounds: tuple[GaussianRounds, ...], delta: float) -> float:
     try:
-        from opacus.accountants import RDPAccountant
+        from opacus.accountants import PRVAccountant, RDPAccountant
     except ModuleNotFoundError as error:
         raise MissingExtra("Accounting for a sampling rate below 1", "device") from error
 
-    accountant = RDPAccountant()
-    accountant.history = list(rounds)
+    rdp, prv = RDPAccountant(), PRVAccountant()
+    rdp.history, prv.history = list(rounds), list(rounds)
     with warnings.catch_warnings():
         # Any order gives a true bound, so the warning means only that it could be tighter.
         warnings.filterwarnings("ignore", message="Optimal order is the")
-        epsilon = accountant.get_epsilon(delta, alphas=[*accountant.DEFAULT_ALPHAS, *_HIGH_ORDERS])
-    return max(float(epsilon), 0.0)
+        warnings.filterwarnings("ignore", category=RuntimeWarning, module="opacus")  # log(1 − 1)
+        epsilon = float(rdp.get_epsilon(delta, alphas=[*rdp.DEFAULT_ALPHAS, *_HIGH_ORDERS]))
+        count = sum(each[2] for each in rounds)
+        if 2 * _PRV_ERROR < epsilon <= _PRV_MAX_EPSILON and count <= _PRV_MAX_ROUNDS:
+            # It raises where floating point can't resolve δ.
+            with suppress(RuntimeError, ValueError):
+                tighter = float(prv.get_epsilon(delta, eps_error=_PRV_ERROR))
+                epsilon = tighter if 0 < tighter < epsilon else epsilon
+    return max(epsilon, 0.0)

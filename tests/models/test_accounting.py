@@ -50,6 +50,20 @@ def test_sampled_rounds_meet_their_budget():
     assert 1.98 <= epsilon_spent([(noise, 0.1, 20)], 1e-5) <= 2
 
 
+@pytest.mark.slow
+def test_a_ledger_that_rdp_filled_is_within_its_budget_and_new_rounds_need_less_noise():
+    for rate, released_noise in ((1, 9.62), (0.1, 1.48)):
+        assert 1.7 < epsilon_spent([(released_noise, rate, 20)], 1e-5) < 1.9
+        assert noise_for(2, 1e-5, rounds=20, sampling_rate=rate) < 0.94 * released_noise
+
+
+@pytest.mark.parametrize("delta", [1e-5, 1e-15])
+def test_sampled_rounds_of_several_kinds_are_never_understated(delta):
+    full = [(3.5, 1, 3), (6.0, 1, 2), (9.0, 1, 5)]
+    nearly_full = [(3.5, 1 - 1e-9, 3), *full[1:]]
+    assert 1 <= epsilon_spent(nearly_full, delta) / epsilon_spent(full, delta) < 1.1
+
+
 def test_rounds_on_different_terms_compose():
     mixed = epsilon_spent([(10, 1, 4), (5, 1, 1)], 1e-5)
     assert mixed == pytest.approx(epsilon_spent([(10, 1, 8)], 1e-5))
