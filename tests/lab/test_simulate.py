@@ -10,16 +10,19 @@ import pytest
 from bioauth import Authenticator, InputError, Recording
 from bioauth._cli.main import main
 from bioauth.internal.model import Model
+from bioauth.internal.scoring.trials import Trials
 from bioauth.internal.synthetic import SyntheticPerson
 from bioauth_edge.policy import TIERS
 from bioauth_lab.datasets import Dataset, RecordingSession
+from bioauth_lab.simulation.groups import Groups
 from bioauth_lab.simulation.participant import Participant
 from bioauth_lab.simulation.people import prepare_person
 from bioauth_lab.simulation.run import simulate
+from bioauth_lab.simulation.scoring import split_for_fleet
 from bioauth_lab.simulation.settings import SimulationSettings
-from bioauth_lab.simulation.testing import split_for_fleet
 from bioauth_models.checkpoint import Checkpoint
 from bioauth_models.tasks import get_task
+from tests.lab.measuring import write_people
 
 RATE = 50.0
 
@@ -86,6 +89,37 @@ def test_a_roster_learns_its_people(tmp_path):
     assert main(["audit", str(out), "--expect", report["last_record"]]) == 0
 
 
+@pytest.mark.slow
+def test_a_fleet_with_groups_ends_adapted_and_reports_each_group(tmp_path, capsys):
+    data = write_people(tmp_path / "data", ["w1", "w2", "w3", "f1", "f2", "f3"], (70, 20))
+    flags = "--rounds 5 --epsilon 50 --workers 1 --strategy cgsv --group watch=W*"
+    out = tmp_path / "run"
+    assert (
+        main(["simulate", "--dataset=folder", f"--data={data}", f"--out={out}", *flags.split()])
+        == 0
+    )
+    assert "Worst tenth's FRR" in capsys.readouterr().out
+
+    report = json.loads((out / "report.json").read_text())
+    outside = sum(person.startswith("folder/w") for person in report["test_people"])
+    devices = {name: group["devices"] for name, group in report["groups"].items()}
+    assert devices == {"watch": 3 - outside, "others": 1 + outside}
+    assert "with one it is fedavg" in report["warnings"]["strategy_inactive"]
+    assert [each["devices"] for each in report["history"][1:]] == [4] * 5
+    assert report["strategy_notes"]["reputation"]
+    assert np.linalg.norm(Checkpoint.load(out).adaptation.mean) > 0.1
+    assert main(["audit", str(out)]) == 0
+
+
+def test_a_groups_rates_count_its_own_people_and_its_own_impostors():
+    groups = Groups.declared(["watch = w*", "ring=*"], ["s/w1", "s/w2", "s/r1"])
+    assert (groups.names, groups.label("s/r1")) == (("watch", "ring"), 1)
+    scores = np.array([[1, 1, 1], [0, 0, 1], [0, 1, 1], [1, 1, np.nan]])
+    trials = Trials(("s/w1", "s/w2", "s/r1"), np.array([0, 0, 1, 2]), scores, np.zeros(4, bool))
+    expected = {"frr": 0.25, "worst_tenth_frr": 0.5, "far": 1 / 3}
+    assert groups.error_rates(trials, 0.5) == {"watch": expected}
+
+
 def test_a_roster_trains_on_the_first_60_percent_and_tests_on_the_rest():
     model, first, second = Model.load(), recording(100, 100), recording(101, 100)
     person = prepare_person(model, "p", [first, second], roster=True)
@@ -142,8 +176,11 @@ def test_a_tier_sets_the_budget():
         ("--delta 1", "δ must be"),
         ("--rounds 0", "--rounds"),
         ("--workers 0", "--workers"),
+        ("--group watch", "NAME=PATTERN"),
+        ("--group watch=w*", "matches nobody"),
+        ("--group a=0* --task roster", "takes no --group"),
         ("--edges 0", "--edges"),
-        ("--min-cohort 0", "least cohort"),
+        ("--min-cohort 0", "minimum cohort size"),
         ("--sampling-rate 2", "sampling rate"),
         ("--privacy-unit person --sampling-rate 0.5", "protect a person"),
         ("--edges 2 --min-cohort 20", "can't make cohorts"),

@@ -5,6 +5,9 @@ import numpy as np
 from bioauth_models.architecture import tensor_shapes
 from bioauth_models.strategies.base import CLASSES, HEAD, ROUNDS
 
+# These decide which recipe a device accepts.
+_COUNTERS = {CLASSES, ROUNDS, "adapt.rounds"}
+
 
 def underflowing(state, random):
     """One huge input that no weight reads, and a gradient whose square is below float32's range."""
@@ -36,7 +39,7 @@ def rounding_only(state, random):
 
 def rescaled(state, random):
     """Whole tensors and single values, statistics included, anywhere in float32's range."""
-    names = sorted(set(state) - {CLASSES, ROUNDS})
+    names = sorted(set(state) - _COUNTERS)
     for name in random.choice(names, 4):
         state[name][...] = np.clip(state[name] * 10.0 ** random.uniform(-30, 30), -3e38, 3e38)
     for name in random.choice(names, 4):
@@ -44,7 +47,7 @@ def rescaled(state, random):
 
 
 def lying_statistics(state, random):
-    for name in sorted(set(state) - {CLASSES, ROUNDS, *tensor_shapes()}):
+    for name in sorted(set(state) - {*_COUNTERS, *tensor_shapes()}):
         size = 10.0 ** random.uniform(-3, 9)
         state[name][...] = random.normal(0, size, state[name].shape)
 

@@ -5,6 +5,8 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
+from tabulate import tabulate
+
 from bioauth.internal.cli import Outcome, Runner
 from bioauth_edge.policy import TIERS
 from bioauth_lab.datasets import DATASETS, load_dataset
@@ -23,6 +25,7 @@ def simulate(parser: ArgumentParser) -> Runner:
     add("--out", type=Path, required=True, metavar="DIR", help="replaces an earlier run there")
     add("--task", choices=TASKS, help="what to learn (default: fleet)")
     add("--strategy", metavar="NAME", help="see 'bioauth strategies' (default: class-balanced)")
+    add("--group", action="append", metavar="NAME=PATTERN", help="declare a group by people's ids")
     add("--rounds", type=int, metavar="R", help="default: 20")
     add("--edges", type=int, metavar="N", help="edge servers (default: 1)")
     add("--epsilon", type=float, metavar="E", help="over all rounds (default: the tier's, or 2)")
@@ -50,11 +53,25 @@ def _run(arguments: Namespace) -> Outcome:
     report = run.simulate(dataset, settings, arguments.out)
     lines = [
         *summary(report),
+        *(_group_lines(report["groups"]) if arguments.group else ()),
         *_erasure_lines(report["erasure"]),
         *inputs.warning_lines(report["warnings"].values(), arguments),
         f"Wrote the model, checkpoint, log, plot and {run.REPORT_FILE} to {arguments.out}",
     ]
     return Outcome("\n".join(lines), report)
+
+
+def _group_lines(groups: dict[str, Any]) -> list[str]:
+    def change(group: dict[str, Any], rate: str) -> str:
+        both = [(group[when] or {}).get(rate) for when in ("before", "after")]
+        return " -> ".join("untested" if each is None else f"{each:.1%}" for each in both)
+
+    rows = [
+        [name, group["devices"], *(change(group, r) for r in ("frr", "worst_tenth_frr", "far"))]
+        for name, group in groups.items()
+    ]
+    table = tabulate(rows, ["Group", "Devices", "FRR", "Worst tenth's FRR", "FAR"])
+    return ["Each group, at each model's own threshold:", table]
 
 
 def _erasure_lines(erasure: dict[str, Any] | None) -> list[str]:

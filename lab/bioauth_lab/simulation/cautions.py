@@ -1,4 +1,4 @@
-"""What a reader must know before trusting a simulation's figures, by code."""
+"""A simulation's warnings, by code."""
 
 from collections import Counter
 
@@ -44,7 +44,7 @@ def cautions_before(
     if inside.test_people:
         cautions["saw_test_people"] = (
             f"The roster includes {len(inside.test_people)} of the set's test people, "
-            "so this model can't be evaluated on them as strangers."
+            "so this model can't be evaluated on them as unseen people."
         )
     if terms.min_cohort < _TINY_COHORT:
         cautions["tiny_cohort"] = (
@@ -54,8 +54,8 @@ def cautions_before(
     return cautions
 
 
-class ClampWatch:
-    """A task that counts the updates which overflow the quantiser. Only a simulation may look."""
+class ClampCounter:
+    """Wraps a task to count the updates that overflow the quantiser, which no server could see."""
 
     def __init__(self, task: Task, terms: Terms) -> None:
         self.name, self.strategy = task.name, task.strategy

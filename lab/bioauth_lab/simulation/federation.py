@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from bioauth.internal.arrays import Tensors
-from bioauth_lab.simulation.participant import Mirror, Participant, Standing
+from bioauth_lab.simulation.participant import DeviceTotals, LogSnapshot, Participant
 from bioauth_lab.simulation.workers import Workers
 from bioauth_models.tasks import Task
 from bioauth_protocol.attachments import ATTACHMENTS_FOLDER, Attachments
@@ -17,7 +17,7 @@ from bioauth_protocol.wire import attach, decode, detach, digest
 from bioauth_server.central.server import CentralServer
 from bioauth_server.edge.server import EdgeServer
 
-_ROUND_SECONDS = 7 * 24 * 3600  # one slow machine plays every part
+_ROUND_SECONDS = 7 * 24 * 3600  # no deadline may pass while one machine runs every party
 
 
 @dataclass(frozen=True)
@@ -40,27 +40,27 @@ class Federation:
         for edge in self.edges:
             self.central.register_edge(edge.public_key)
         self.members: dict[int, SimulatedMember] = {}
-        self.standings: dict[int, Standing] = {}
+        self.totals: dict[int, DeviceTotals] = {}
         self.update_bytes = 0
         self._followed = 0
         """The last record that every member has."""
 
     def admit(self, places: Sequence[int], labels: Sequence[int]) -> None:
-        """Each participant gets their label, and the edge server that `places` deals them."""
+        """Join each participant with their label, at edge server `places[n]` modulo their count."""
         invites = {n: (self.central.invite(label=label),) for n, label in enumerate(labels)}
         for n, request in self._workers.ask(Participant.join, invites, "Joining").items():
             edge = self.edges[places[n] % len(self.edges)]
             self.members[n] = SimulatedMember(self.central.join(request), edge)
         # Every device would check the same joins, which is quadratic work for one machine.
-        mirror = self.mirror(0)
-        head = self._workers.ask(Participant.follow, {0: (mirror,)}, "Reading the log")[0]
-        adopting = dict.fromkeys(self.members, (head, replace(mirror, lines=())))
+        snapshot = self.snapshot(0)
+        head = self._workers.ask(Participant.follow, {0: (snapshot,)}, "Reading the log")[0]
+        adopting = dict.fromkeys(self.members, (head, replace(snapshot, lines=())))
         self._workers.ask(Participant.adopt, adopting, "Sharing the log")
         self._followed = head.length - 1
 
-    def mirror(self, start: int) -> Mirror:
+    def snapshot(self, start: int) -> LogSnapshot:
         attachments = Attachments(self._folder / "central" / ATTACHMENTS_FOLDER)
-        return Mirror(start, tuple(self.central.records(start)), attachments)
+        return LogSnapshot(start, tuple(self.central.records(start)), attachments)
 
     def run_round(self, terms: Terms, *, cheating_edge: int | None = None) -> Result:
         """One whole round. A cheating edge server counts its last update twice."""
@@ -68,15 +68,15 @@ class Federation:
         self.central.open_round(number, terms, seconds=_ROUND_SECONDS)
         for edge in self.edges:
             edge.follow(self.central.records(edge.head.length - 1))
-        seats, mirror = self.central.head.open_plan().weights, self.mirror(self._followed)
-        seated = {
-            n: (mirror, member.edge.id)
+        selection, snapshot = self.central.head.open_plan().weights, self.snapshot(self._followed)
+        selected = {
+            n: (snapshot, member.edge.id)
             for n, member in self.members.items()
-            if not seats or member.id in seats
+            if not selection or member.id in selection
         }
         last_updates, acknowledgements = {}, {}
         for n, update in self._workers.stream(
-            Participant.update, seated, f"Round {number}, devices"
+            Participant.update, selected, f"Round {number}, devices"
         ):
             edge = self.members[n].edge
             last_updates[edge.id], acknowledgements[n] = update, edge.submit(update)
@@ -105,9 +105,9 @@ class Federation:
             server.close()
 
     def _check(self, acknowledgements: dict[int, bytes]) -> None:
-        mirror = self.mirror(self._followed)
-        ending = {n: (mirror, acknowledgements.get(n)) for n in self.members}
-        self.standings |= self._workers.ask(Participant.end_round, ending, "Checking the result")
+        snapshot = self.snapshot(self._followed)
+        ending = {n: (snapshot, acknowledgements.get(n)) for n in self.members}
+        self.totals |= self._workers.ask(Participant.end_round, ending, "Checking the result")
         self._followed = self.central.head.length - 1
 
     def _tampered(self, place: int, message: bytes, update: bytes) -> bytes:

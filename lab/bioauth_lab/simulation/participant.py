@@ -11,7 +11,7 @@ from bioauth_edge.device import Device
 from bioauth_edge.device_state import Journal
 from bioauth_edge.ledger import Spent
 from bioauth_edge.policy import Policy
-from bioauth_lab.simulation.cautions import ClampWatch
+from bioauth_lab.simulation.cautions import ClampCounter
 from bioauth_lab.simulation.people import Person
 from bioauth_protocol.attachments import Attachments
 from bioauth_protocol.chain import Head
@@ -21,7 +21,7 @@ _ATTEMPTS = 3
 
 
 @dataclass(frozen=True)
-class Mirror:
+class LogSnapshot:
     """What a device may read of the central server, in a form that can go to another process."""
 
     first: int
@@ -34,7 +34,7 @@ class Mirror:
 
 
 @dataclass(frozen=True)
-class Standing:
+class DeviceTotals:
     """A device's totals so far."""
 
     spent: Spent
@@ -44,7 +44,7 @@ class Standing:
 
 class Participant:
     def __init__(
-        self, folder: Path, person: Person, model: Model, task: ClampWatch, policy: Policy
+        self, folder: Path, person: Person, model: Model, task: ClampCounter, policy: Policy
     ) -> None:
         self.person = person
         self.device = Device(folder / "federation", task, policy)
@@ -59,18 +59,18 @@ class Participant:
         with self._unlock() as key:
             return self.device.join(invite, key)
 
-    def follow(self, mirror: Mirror) -> Head:
-        self.device.follow(mirror.records(self.device.head.length - 1), mirror.attachments.get)
+    def follow(self, snapshot: LogSnapshot) -> Head:
+        self.device.follow(snapshot.records(self.device.head.length - 1), snapshot.attachments.get)
         return self.device.head
 
-    def adopt(self, head: Head, mirror: Mirror) -> None:
-        """Start from what another new device verified. Only a simulation may take that on trust."""
+    def adopt(self, head: Head, snapshot: LogSnapshot) -> None:
+        """Copy the log position that another new device verified. A real device never would."""
         with self._journal.locked() as memory:
-            self._journal.files.put(mirror.attachments.get(head.state))
+            self._journal.files.put(snapshot.attachments.get(head.state))
             self._journal.save(replace(memory, head=head))
 
-    def update(self, mirror: Mirror, edge: bytes) -> bytes:
-        self.follow(mirror)
+    def update(self, snapshot: LogSnapshot, edge: bytes) -> bytes:
+        self.follow(snapshot)
         self.device.check_plan(self.person.training)
         with self._unlock() as key:
             return self.device.contribute(
@@ -78,15 +78,15 @@ class Participant:
                 anchor=self.person.anchor,
                 key=key,
                 edge=edge,
-                fetch=mirror.attachments.get,
+                fetch=snapshot.attachments.get,
             )
 
-    def end_round(self, mirror: Mirror, acknowledgement: bytes | None) -> Standing:
+    def end_round(self, snapshot: LogSnapshot, acknowledgement: bytes | None) -> DeviceTotals:
         """Check the edge server's answer to this device's update, if any, and then the result."""
         if acknowledgement:
             self.device.confirm(acknowledgement)
-        self.follow(mirror)
-        return Standing(self.device.spent(), self.unlocks.copy(), self._task.counts.copy())
+        self.follow(snapshot)
+        return DeviceTotals(self.device.spent(), self.unlocks.copy(), self._task.counts.copy())
 
     def forget(self, level: str, noised: bool) -> bytes:
         """The request for the central server. The level 'recordings' forgets the first one."""

@@ -1,5 +1,6 @@
 """A simulation from start to finish."""
 
+import math
 import tempfile
 import time
 from collections import Counter
@@ -17,23 +18,25 @@ from bioauth.internal.files import write_atomically, write_json
 from bioauth.internal.model import Model
 from bioauth.internal.progress import note
 from bioauth_lab.datasets import Dataset
-from bioauth_lab.simulation.cautions import ClampWatch, cautions_before
+from bioauth_lab.simulation.cautions import ClampCounter, cautions_before
 from bioauth_lab.simulation.federation import Federation
+from bioauth_lab.simulation.groups import Groups
+from bioauth_lab.simulation.outputs import SimulatedRelease, progress_plot, release
 from bioauth_lab.simulation.participant import Participant
 from bioauth_lab.simulation.people import prepare_person
-from bioauth_lab.simulation.plot import progress_plot
-from bioauth_lab.simulation.release import SimulatedRelease, release
+from bioauth_lab.simulation.scoring import FleetTest, RosterTest, Scores, split_for_fleet
 from bioauth_lab.simulation.settings import SimulationSettings
-from bioauth_lab.simulation.testing import FleetTest, RosterTest, Scores, split_for_fleet
 from bioauth_lab.simulation.workers import Workers
 from bioauth_models.checkpoint import CHECKPOINT_NAME, Checkpoint, pick_start
 from bioauth_models.export import MODEL_NAME, to_onnx, write_model
-from bioauth_models.tasks import get_task
+from bioauth_models.strategies import FederationShape, inactive_warning
+from bioauth_models.tasks import get_task, on_schedule
 from bioauth_protocol.attachments import LOG_FILE
 from bioauth_protocol.crypto.commitment import COMMITMENT_BYTES
 from bioauth_protocol.erasure_record import summary
 from bioauth_protocol.records import Result
 from bioauth_protocol.signing import SIGNATURE_BYTES
+from bioauth_server.central.server import EFFECTIVE_COHORT
 
 REPORT_FILE = "report.json"
 PLOT_FILE = "progress.png"
@@ -61,10 +64,12 @@ class _Simulation:
     def __init__(self, dataset: Dataset, settings: SimulationSettings, stack: ExitStack) -> None:
         self._began = time.monotonic()
         self._dataset, self._settings = dataset, settings
-        self._task = get_task(settings.task, settings.strategy)
         is_roster = settings.task == "roster"
         inside, subjects = (dataset, []) if is_roster else split_for_fleet(dataset, settings.seed)
-        settings.policy(settings.terms(len(inside.people)))  # fail before the work
+        terms = settings.terms(len(inside.people))
+        settings.policy(terms)  # fail before the work
+        self._groups = Groups.declared(settings.group, dataset.people)
+        self._task = on_schedule(get_task(settings.task, settings.strategy), settings.rounds, terms)
 
         self._start_name, self._start = _start(dataset, settings.init)
         self._released_from = self._start
@@ -86,12 +91,23 @@ class _Simulation:
         self._test = (
             RosterTest(self._people, self._task) if is_roster else FleetTest(self._start, subjects)
         )
-        # No data set declares groups, so a simulated fleet is one.
-        self._labels = [row if is_roster else 0 for row in range(len(self._people))]
+        groups = [self._groups.label(person.id) for person in self._people]
+        self._labels = list(range(len(groups))) if is_roster else groups
+        self._classes = len(self._labels if is_roster else self._groups.names)
         self._terms = settings.terms(len(self._people))
         self._warnings = cautions_before(
             dataset, self._inside, self._start, self._terms, self._left_out, roster=is_roster
         )
+        shape = FederationShape(
+            task=settings.task,
+            classes=self._classes,
+            min_cohort=self._terms.min_cohort,
+            effective_cohort=EFFECTIVE_COHORT,
+            sites=settings.edges,
+            largest_site=math.ceil(len(self._people) / settings.edges),
+        )
+        if inactive := inactive_warning(self._task.strategy, shape):
+            self._warnings["strategy_inactive"] = inactive
         for warning in self._warnings.values():
             note(f"WARNING: {warning}")
         self._history: list[dict[str, Any]] = []
@@ -99,8 +115,8 @@ class _Simulation:
 
     def run(self, scratch: Path, out: Path, cheat_in_round: int | None) -> dict[str, Any]:
         settings, rounds = self._settings, self._settings.rounds
-        new_watch = partial(ClampWatch, self._task, self._terms)
-        state = self._task.start(self._start.tensors, classes=max(self._labels) + 1)
+        new_counter = partial(ClampCounter, self._task, self._terms)
+        state = self._task.start(self._start.tensors, classes=self._classes)
         before = after = self._test.scores(state)
         self._history.append({"round": 0, "epsilon": 0.0, "local_epsilon": 0.0, **_rates(before)})
         scored = set(np.linspace(0, rounds, _SCORED_ROUNDS + 1).round().tolist())
@@ -109,7 +125,7 @@ class _Simulation:
         with closing(federation):
             policy = settings.policy(self._terms)
             devices = {
-                number: (scratch / f"device{number}", person, self._model, new_watch(), policy)
+                number: (scratch / f"device{number}", person, self._model, new_counter(), policy)
                 for number, person in enumerate(self._people)
             }
             self._workers.settle(Participant, devices, "Enrolling")
@@ -135,8 +151,8 @@ class _Simulation:
                 self._inside,
                 self._provenance(federation),
             )
-            clamps = sum((each.clamps for each in federation.standings.values()), Counter[str]())
-            self._warnings |= new_watch().warnings(clamps) | released.warnings
+            clamps = sum((each.clamps for each in federation.totals.values()), Counter[str]())
+            self._warnings |= new_counter().warnings(clamps) | released.warnings
             report = self._report(federation, released, before, after)
             federation.central.export_log(out)
         write_model(released.checkpoint, out)
@@ -148,10 +164,10 @@ class _Simulation:
     def _forget(self, federation: Federation, level: str) -> Tensors:
         erasure = federation.forget(0, level, noised=not self._settings.unnoised_ascent)
         person = self._people[0].id
-        spent = asdict(federation.standings[0].spent)
+        spent = asdict(federation.totals[0].spent)
         self._erasure = {"person": person, **summary(erasure), "spent_by_person": spent}
         if level != "recordings":
-            # Their recordings set no threshold, but no later test may take them for a stranger.
+            # Their recordings set no threshold, but no later test may count them as unseen.
             self._inside = self._inside.of(set(self._inside.people) - {person})
             manifest = {**self._start.manifest, "people": sorted({person, *self._start.people})}
             self._released_from = replace(self._start, manifest=manifest)
@@ -160,7 +176,7 @@ class _Simulation:
         return federation.central.state
 
     def _record(self, result: Result, federation: Federation, figures: dict[str, float]) -> None:
-        spent = max((each.spent for each in federation.standings.values()), key=lambda s: s.epsilon)
+        spent = max((each.spent for each in federation.totals.values()), key=lambda s: s.epsilon)
         devices = result.opening.devices if result.opening else 0
         dropped = [cohort.code for cohort in result.dropped]
         self._history.append(
@@ -206,7 +222,7 @@ class _Simulation:
         before: Scores,
         after: Scores,
     ) -> dict[str, Any]:
-        unlocks = sum((each.unlocks for each in federation.standings.values()), Counter[str]())
+        unlocks = sum((each.unlocks for each in federation.totals.values()), Counter[str]())
         threshold = released.checkpoint.threshold
         at_threshold = {
             "true_accepts": float(np.mean(after.genuine >= threshold)),
@@ -236,6 +252,7 @@ class _Simulation:
             "threshold": threshold,
             "threshold_method": released.threshold_method,
             "test_people_at_threshold": at_threshold if self._outside else None,
+            "groups": self._group_rates(before, after, threshold),
             "update_bytes": federation.update_bytes,
             "verification_bytes": COMMITMENT_BYTES + SIGNATURE_BYTES,
             "unlocks": {name: unlocks[name] for name in _UNLOCK_COUNTS},
@@ -244,6 +261,21 @@ class _Simulation:
             "erasure": self._erasure,
             "warnings": self._warnings,
             "history": self._history,
+        }
+
+    def _group_rates(self, before: Scores, after: Scores, threshold: float) -> dict[str, Any]:
+        """Each model at its own threshold. A roster has no groups."""
+        if before.trials is None or after.trials is None:
+            return {}
+        then = self._groups.error_rates(before.trials, self._start.threshold)
+        now = self._groups.error_rates(after.trials, threshold)
+        return {
+            name: {
+                "devices": self._labels.count(label),
+                "before": then.get(name),
+                "after": now.get(name),
+            }
+            for label, name in enumerate(self._groups.names)
         }
 
 

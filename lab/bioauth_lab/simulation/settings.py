@@ -1,5 +1,6 @@
 """What a simulation is asked for, and the terms and policy that follow."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from bioauth.internal.errors import InputError
@@ -33,6 +34,8 @@ class SimulationSettings:
     privacy_unit: str = "beat"
     sampling_rate: float = 1.0
     min_cohort: int | None = None
+    group: Sequence[str] = ()
+    """Rules of the form NAME=PATTERN, which declare a fleet's groups."""
     init: str | None = None
     seed: int = 0
     workers: int | None = None
@@ -45,6 +48,8 @@ class SimulationSettings:
     def __post_init__(self) -> None:
         if self.forget not in (None, *LEVELS) or (self.unnoised_ascent and not self.forget):
             raise InputError(f"Pass --forget with one of: {', '.join(LEVELS)}.")
+        if self.group and self.task == "roster":
+            raise InputError("A roster's classes are its people, so it takes no --group.")
         if self.sensitivity not in (None, *TIERS):
             raise InputError(f"The sensitivity must be one of: {', '.join(TIERS)}.")
         check_budget(self.budget, self.delta)
@@ -70,8 +75,8 @@ class SimulationSettings:
     def terms(self, devices: int) -> Terms:
         smallest = devices // self.edges
         # A device whose pulse fails uses its recovery code, so every cohort is full.
-        seats = int(smallest * get_strategy(self.strategy).participation)
-        k = self.min_cohort or max(min(seats, MAX_MIN_COHORT), 1)
+        selected = int(smallest * get_strategy(self.strategy).participation)
+        k = self.min_cohort or max(min(selected, MAX_MIN_COHORT), 1)
         if k > smallest:
             raise InputError(
                 f"{devices} devices over {self.edges} edge servers can't make cohorts of {k}. "

@@ -5,8 +5,9 @@ from pkgutil import resolve_name
 from bioauth.internal.errors import InputError, MissingExtra
 from bioauth_models.strategies import DEFAULT_STRATEGY, Strategy, get_strategy
 from bioauth_models.tasks.base import LocalData, Task
+from bioauth_protocol.records import Terms
 
-__all__ = ["TASKS", "LocalData", "Task", "default_strategy", "get_task"]
+__all__ = ["TASKS", "LocalData", "Task", "default_strategy", "get_task", "on_schedule"]
 
 TASKS = {
     "fleet": "bioauth_models.tasks.fleet:FleetTask",
@@ -25,6 +26,15 @@ def get_task(name: str, strategy: str | None = None) -> Task:
         raise MissingExtra(f"Training the {name} task", "device") from error
     task: Task = kind(get_strategy(strategy or default_strategy(name)))
     return task
+
+
+def on_schedule(task: Task, rounds: int, terms: Terms) -> Task:
+    """Central: the task for a budget of `rounds` rounds. A fleet spends the last three adapting."""
+    if task.name != "fleet":
+        return task
+    from bioauth_models.tasks.fleet import FleetTask
+
+    return FleetTask(task.strategy, rounds, terms.max_norm)
 
 
 def default_strategy(task: str) -> str:

@@ -1,13 +1,18 @@
-"""From a federation's last state to a checkpoint, with a threshold and an honest manifest."""
+"""What a simulation leaves behind: a checkpoint with its threshold and manifest, and a plot."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
+
+from matplotlib.ticker import MaxNLocator
 
 from bioauth.internal.arrays import Tensors
 from bioauth.internal.model import Model
 from bioauth.internal.scoring.calibration import calibrate
 from bioauth.internal.scoring.trials import score_trials, subjects_from
 from bioauth_lab.datasets import Dataset
-from bioauth_lab.simulation.testing import FALSE_ACCEPT_RATE
+from bioauth_lab.evaluation import charts
+from bioauth_lab.simulation.scoring import FALSE_ACCEPT_RATE
 from bioauth_models.checkpoint import Checkpoint
 from bioauth_models.export import to_onnx
 
@@ -22,6 +27,7 @@ class SimulatedRelease:
 def release(
     start: Checkpoint, tensors: Tensors, trained_on: Dataset, provenance: dict[str, object]
 ) -> SimulatedRelease:
+    """The finished `tensors` as a checkpoint whose manifest names everyone who shaped them."""
     manifest = {
         **start.manifest,
         "people": sorted(start.people.union(trained_on.people)),
@@ -53,3 +59,23 @@ def release(
         method,
         {**result.warnings, "threshold_from_training_people": caution},
     )
+
+
+def progress_plot(history: Sequence[dict[str, Any]], title: str) -> bytes:
+    """A PNG of the equal error rate and the privacy spent, round by round."""
+    figure, axes = charts.new_chart("Round", "Equal error rate")
+    scored = [point for point in history if "eer" in point]
+    rounds, errors = [point["round"] for point in scored], [point["eer"] for point in scored]
+    axes.plot(rounds, errors, "o-", color=charts.BLUE, label="Equal error rate", clip_on=False)
+    axes.set_ylim(0, 1.15 * max(*errors, 0.01))
+    axes.set_title(title, fontsize=10)
+    axes.yaxis.set_major_formatter(charts.PERCENT)
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+
+    privacy = axes.twinx()
+    spent = [point["epsilon"] for point in history]
+    privacy.plot(range(len(history)), spent, "--", color=charts.ORANGE, label="ε spent")
+    privacy.set(ylabel="ε for the cohort", ylim=(0, 1.15 * spent[-1] or 1))
+    privacy.spines["top"].set_visible(False)
+    charts.add_legend(figure)
+    return charts.rendered(figure, "png")

@@ -8,7 +8,7 @@ from bioauth.internal.arrays import Floats, Tensors
 from bioauth.internal.errors import InputError
 from bioauth.internal.model import Model
 from bioauth.internal.scoring.metrics import ErrorCurve
-from bioauth.internal.scoring.trials import Subject, score_trials, subjects_from
+from bioauth.internal.scoring.trials import Subject, Trials, score_trials, subjects_from
 from bioauth_lab.datasets import Dataset
 from bioauth_lab.evaluation import protocols
 from bioauth_lab.simulation.people import Person
@@ -24,6 +24,8 @@ _HELD_OUT_SHARE = 0.3
 class Scores:
     genuine: Floats
     impostor: Floats
+    trials: Trials | None = None
+    """By person, for people outside a fleet."""
 
     @property
     def eer(self) -> float:
@@ -57,7 +59,7 @@ class FleetTest:
     def scores(self, state: Tensors) -> Scores:
         checkpoint = replace(self.start, tensors=get_task("fleet").finish(state))
         trials = score_trials(Model(to_onnx(checkpoint)), self.subjects)
-        return Scores(trials.genuine, trials.impostor)
+        return Scores(trials.genuine, trials.impostor, trials)
 
 
 def split_for_fleet(dataset: Dataset, seed: int) -> tuple[Dataset, list[Subject]]:
