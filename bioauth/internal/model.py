@@ -58,7 +58,14 @@ class Model:
 
     @staticmethod
     def load(source: "ModelSource | Model" = None) -> "Model":
-        """Load an ONNX file, or the shipped model for None."""
+        """Load a model.
+
+        Args:
+            source: The path of an ONNX file, None for the shipped model, or a loaded model.
+
+        Raises:
+            ModelError: If the file is unreadable, too large, or not one that bioauth wrote.
+        """
         if isinstance(source, Model):
             return source
         return _shipped() if source is None else _from_file(Path(source))
@@ -127,5 +134,10 @@ def _read_metadata(session: onnxruntime.InferenceSession, name: str) -> dict[str
         raise ModelError(
             f"{name} lacks bioauth's threshold and manifest. "
             "Pass a file that 'bioauth export' wrote."
+        )
+    if "fixed_rate" in metadata:
+        raise ModelError(
+            f"{name} is the fixed-shape graph, which is for other runtimes. "
+            "Pass the bioauth.onnx beside it."
         )
     return metadata

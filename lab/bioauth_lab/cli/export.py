@@ -11,8 +11,16 @@ from bioauth.internal.scoring.metrics import equal_error_rate
 from bioauth.internal.scoring.trials import Subject, score_trials
 from bioauth_lab.datasets import load_dataset
 from bioauth_lab.evaluation import inputs, protocols
+from bioauth_lab.evaluation.cautions import adaptation_people
+from bioauth_models.bundle.fixed import to_fixed
 from bioauth_models.bundle.int8 import to_int8
-from bioauth_models.bundle.writer import INT8_FILE, MODEL_FILE, require_free, write_bundle
+from bioauth_models.bundle.writer import (
+    FIXED_FILE,
+    INT8_FILE,
+    MODEL_FILE,
+    require_free,
+    write_bundle,
+)
 
 MAX_INT8_COST = 0.003
 
@@ -30,10 +38,14 @@ class Int8Cost:
 
 
 def export(parser: ArgumentParser) -> Runner:
-    parser.add_argument(
-        "--model", help="an ONNX file, a checkpoint, or a folder with one (default: shipped)"
-    )
+    parser.add_argument("--model", help=inputs.MODEL_HELP)
     parser.add_argument("--out", type=Path, required=True, metavar="DIR")
+    parser.add_argument(
+        "--fixed-rate",
+        type=float,
+        metavar="HZ",
+        help=f"also write {FIXED_FILE}, a graph of fixed shapes for 10 s at this sample rate",
+    )
     # Whether to ship int8 is a choice of model, which test people must have no say in.
     names = [name for name, protocol in protocols.PROTOCOLS.items() if protocol.role != "test"]
     inputs.add_data_options(parser, names, required=False)
@@ -49,17 +61,22 @@ def _run(arguments: Namespace) -> Outcome:
         raise InputError("Say what --data holds with --dataset NAME.")
     require_free(arguments.out)
     model = inputs.open_model(arguments.model)
+    fixed = None if arguments.fixed_rate is None else to_fixed(model, arguments.fixed_rate)
     int8 = to_int8(model)
     cost = _try_int8(model, int8, arguments) if arguments.dataset else None
     # The test suite holds the shipped weights to the limit, on real people.
     with_int8 = cost.is_acceptable if cost else model.embedding_id == Model.load().embedding_id
-    manifest = write_bundle(arguments.out, model, int8 if with_int8 else None)
+    manifest = write_bundle(arguments.out, model, int8 if with_int8 else None, fixed)
 
     warnings = _warnings(model)
     lines = [
         f"Wrote a bundle to {arguments.out}, with threshold {model.threshold:.4f}. "
         "It agrees with the SDK on its test vectors.",
-        *(f"  {name}: {manifest['files'][name]['bytes']:,} bytes" for name in manifest["models"]),
+        *(
+            f"  {name}: {file['bytes']:,} bytes"
+            for name, file in manifest["files"].items()
+            if name.endswith(".onnx")
+        ),
         *_about_int8(cost, with_int8),
         *inputs.warning_lines(warnings, arguments),
     ]
@@ -68,6 +85,7 @@ def _run(arguments: Namespace) -> Outcome:
         "bytes": len(model.data),
         "threshold": model.threshold,
         "int8": str(arguments.out / INT8_FILE) if with_int8 else None,
+        "fixed": str(arguments.out / FIXED_FILE) if fixed else None,
         "int8_cost": asdict(cost) if cost else None,
         "files": manifest["files"],
         "warnings": warnings,
@@ -113,6 +131,7 @@ def _warnings(model: Model) -> list[str]:
         *model.manifest.get("people", ()),
         *model.manifest.get("held_out", ()),
         *calibration.get("people", ()),
+        *adaptation_people(model.manifest),
     }
     if named := [person for person in listed if person.startswith("folder/")]:
         return [

@@ -13,7 +13,15 @@ from bioauth_lab.datasets.files import Motion
 from bioauth_lab.datasets.locate import fetched
 from bioauth_lab.datasets.sources import SOURCES
 
-__all__ = ["DATASETS", "Dataset", "Motion", "RecordingSession", "Sitting", "load_dataset"]
+__all__ = [
+    "DATASETS",
+    "Dataset",
+    "Motion",
+    "RecordingSession",
+    "Sitting",
+    "load_dataset",
+    "sensor_of",
+]
 
 Sitting = RecordingSession
 """The first release's name."""
@@ -30,6 +38,7 @@ _PUBLISHED: dict[str, Callable[[Path], list[RecordingSession]]] = {
     "e4-stress-exercise": empatica.load_e4_stress_exercise,
     "mefar": empatica.load_mefar,
     "campanella": empatica.load_campanella,
+    "empatica": empatica.load_all,
     "ppg-bp": ppg_bp.load,
 }
 DATASETS = (*_PUBLISHED, "synthetic", "folder")
@@ -42,9 +51,20 @@ _SYNTHETIC_RATE = 64.0
 def load_dataset(
     name: str, data: Path | None, *, rate: float | None = None, channel: str | None = None
 ) -> Dataset:
-    """Load a set from `data`, or else from where 'bioauth data fetch' put it.
+    """Load a data set by name.
 
-    `rate` and `channel` are for a folder whose files don't say.
+    Args:
+        name: One of `DATASETS`.
+        data: The set's folder or archive, or a folder that holds either. None looks where
+            'bioauth data fetch' put it.
+        rate: In Hz, for a "folder" whose files don't say.
+        channel: The pulse channel, for a "folder" whose files have several.
+
+    Returns:
+        Its recording sessions, with those of test people marked.
+
+    Raises:
+        InputError: If the name is unknown, or the files are missing or damaged.
     """
     if name not in DATASETS:
         raise InputError(f"There is no data set {name!r}. Choose from: {', '.join(DATASETS)}.")
@@ -56,6 +76,12 @@ def load_dataset(
     if name == "folder":
         return Dataset(name, _folder(data, rate, channel))
     return Dataset(name, _PUBLISHED[name](data))
+
+
+def sensor_of(person: str) -> str:
+    """A name that is equal for people who wore the same kind of sensor."""
+    dataset = person.partition("/")[0]
+    return "empatica" if dataset in empatica.SETS else dataset
 
 
 def _hint(name: str) -> str:

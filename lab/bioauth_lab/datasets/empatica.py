@@ -17,6 +17,12 @@ _EXERCISE_DAYS = {"STRESS": "1", "ANAEROBIC": "1", "AEROBIC": "2"}
 _EXERCISE_REPEATS = {"STRESS/S02": 99_091}
 
 
+def load_all(data: Path) -> list[RecordingSession]:
+    """The four sets as one, for what needs many people on one sensor."""
+    loaders = (load_stress_predict, load_e4_stress_exercise, load_mefar, load_campanella)
+    return [session for load in loaders for session in load(data)]
+
+
 def load_stress_predict(data: Path) -> list[RecordingSession]:
     paths = find(locate(data, "stress_predict"), "Raw_data/S*/BVP.csv", "stress-predict")
     return [

@@ -3,7 +3,6 @@
 import csv
 from pathlib import Path
 
-import h5py
 import numpy as np
 
 from bioauth import Recording, read_recording
@@ -27,6 +26,8 @@ def _read(path: Path) -> Recording:
 
 
 def _from_matlab(path: Path) -> Recording:
+    import h5py  # Late, so that 'bioauth export' runs without the lab's libraries.
+
     try:
         with h5py.File(path) as file:
             samples = np.ravel(file["signal/pleth/y"])

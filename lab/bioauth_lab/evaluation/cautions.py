@@ -1,6 +1,7 @@
 """Reasons not to take a figure at its word, as messages by code."""
 
 from collections.abc import Collection
+from typing import Any
 
 from bioauth.internal.model import Model
 from bioauth_lab.evaluation.protocols import Protocol
@@ -33,12 +34,21 @@ def _about_overlap(model: Model, people: set[str]) -> dict[str, str]:
             cautions["trained_on"] += (
                 f" Pass --held-out to test only the {len(held_out)} whom its training left out."
             )
+    if adapted := people.intersection(adaptation_people(model.manifest)):
+        cautions["adapted_on"] = (
+            f"The model was adapted on {len(adapted)} of these {len(people)} people, so every "
+            "figure flatters it. Evaluating the model that it came from cross-validates adapting."
+        )
     if calibrated := people.intersection(calibration_people(model)):
         cautions["calibrated_on"] = (
             f"The threshold was chosen on {len(calibrated)} of these {len(people)} people, "
             "so the rates at the threshold flatter it."
         )
     return cautions
+
+
+def adaptation_people(manifest: dict[str, Any]) -> list[str]:
+    return list((manifest.get("adaptation") or {}).get("people", ()))
 
 
 def calibration_people(model: Model) -> list[str]:

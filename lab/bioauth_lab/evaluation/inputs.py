@@ -9,6 +9,11 @@ from bioauth.internal.errors import InputError
 from bioauth.internal.model import Model
 from bioauth.internal.progress import note
 from bioauth_lab.datasets import Dataset, load_dataset
+from bioauth_models.bundle.writer import MODEL_FILE
+from bioauth_models.checkpoint import Checkpoint
+from bioauth_models.export import to_onnx
+
+MODEL_HELP = "an ONNX file, a checkpoint, or a folder with one (default: shipped)"
 
 
 def add_data_options(parser: ArgumentParser, names: Iterable[str], *, required: bool) -> None:
@@ -26,9 +31,7 @@ def add_data_options(parser: ArgumentParser, names: Iterable[str], *, required: 
 
 
 def add_model_options(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--model", help="an ONNX file, a checkpoint, or a folder with one (default: shipped)"
-    )
+    parser.add_argument("--model", help=MODEL_HELP)
     parser.add_argument(
         "--held-out", action="store_true", help="use only the people whom training held out"
     )
@@ -39,12 +42,10 @@ def open_model(source: str | None) -> Model:
         return Model.load()
     if source.endswith(".onnx"):
         return Model.load(source)
+    if (Path(source) / MODEL_FILE).is_file():
+        return Model.load(Path(source) / MODEL_FILE)
     if len(exported := list(Path(source).glob("*.onnx"))) == 1:
         return Model.load(exported[0])
-    # These bring in torch, which an ONNX file doesn't need.
-    from bioauth_models.checkpoint import Checkpoint
-    from bioauth_models.export import to_onnx
-
     return Model(to_onnx(Checkpoint.load(source)), name=source)
 
 

@@ -11,6 +11,7 @@ from bioauth.internal.errors import ModelError, SignalError
 from bioauth.internal.model import Model, open_session
 from bioauth.internal.signal import WINDOW_SECONDS, analyse
 from bioauth.internal.synthetic import SyntheticPerson
+from bioauth_models.bundle.fixed import FixedModel
 
 PORT_TOLERANCE = 1e-3
 """How far a port's quality, and each number of its embedding, may be from a vector's."""
@@ -45,34 +46,61 @@ class Reading:
 
 
 def synthetic_signals() -> list[Signal]:
-    def pulse(person: int, seconds: float, rate: float, sitting: int) -> Floats:
-        wave = SyntheticPerson.numbered(person).samples(seconds, rate=rate, sitting=sitting)
-        return np.round(2000 * wave)
-
-    noise = np.round(np.random.default_rng(0).normal(2000, 300, 640))
     return [
-        Signal("enrolment", "60 s of the first person", 64, pulse(3, 60, 64, 0)),
-        Signal("same-person", "the first person, at another sitting", 64, pulse(3, 10, 64, 1)),
-        Signal("slowest", "that sitting at the lowest rate", 25, pulse(3, 10, 25, 1)),
-        Signal("fastest", "that sitting at the highest rate", 1000, pulse(3, 10, 1000, 1)),
-        Signal("camera", "that sitting at an odd rate", 29.97, pulse(3, 10, 29.97, 1)),
-        Signal("raw-counts", "that sitting inverted and offset", 125, 8e6 - pulse(3, 10, 125, 1)),
-        Signal("stranger", "a second person", 64, pulse(12, 10, 64, 0)),
-        Signal("noise", "no pulse", 64, noise),
+        Signal("enrolment", "60 s of the first person", 64, _pulse(3, 60, 64, 0)),
+        Signal("same-person", "the first person, in another session", 64, _pulse(3, 10, 64, 1)),
+        Signal("slowest", "that session at the lowest rate", 25, _pulse(3, 10, 25, 1)),
+        Signal("fastest", "that session at the highest rate", 1000, _pulse(3, 10, 1000, 1)),
+        Signal("camera", "that session at an odd rate", 29.97, _pulse(3, 10, 29.97, 1)),
+        Signal("raw-counts", "that session inverted and offset", 125, 8e6 - _pulse(3, 10, 125, 1)),
+        Signal("stranger", "a second person", 64, _pulse(12, 10, 64, 0)),
+        Signal("noise", "no pulse", 64, _noise(640)),
         Signal("flat", "a sensor that is off", 64, np.full(640, 4095.0)),
     ]
 
 
-def checked_readings(model: Model, signals: list[Signal]) -> list[Reading]:
-    """Run the bare graph on each signal. Raise unless the SDK, with all its steps, agrees."""
+def fixed_signals(fixed: FixedModel) -> list[Signal]:
+    """Cases of the one rate and length that a fixed-shape graph takes."""
+    rate, count = fixed.input.rate, fixed.input.samples
+
+    def window(person: int, session: int) -> Floats:
+        return _pulse(person, WINDOW_SECONDS + 1, rate, session)[:count]
+
+    return [
+        Signal("fixed-enrolment", "the first person", rate, window(3, 0)),
+        Signal("fixed-same-person", "the first person, in another session", rate, window(3, 1)),
+        Signal("fixed-raw-counts", "that session inverted and offset", rate, 8e6 - window(3, 1)),
+        Signal("fixed-impostor", "a second person", rate, window(12, 0)),
+        Signal("fixed-noise", "no pulse", rate, _noise(count)),
+        Signal("fixed-flat", "a sensor that is off", rate, np.full(count, 4095.0)),
+    ]
+
+
+def _pulse(person: int, seconds: float, rate: float, session: int) -> Floats:
+    wave = SyntheticPerson.numbered(person).samples(seconds, rate=rate, sitting=session)
+    return np.round(2000 * wave)
+
+
+def _noise(count: int) -> Floats:
+    return np.round(np.random.default_rng(0).normal(2000, 300, count))
+
+
+def checked_readings(
+    model: Model, signals: list[Signal], fixed: FixedModel | None = None
+) -> list[Reading]:
+    """Run the bare graph on each signal: the model's own, or `fixed` in its place.
+
+    Raises:
+        ModelError: Unless the SDK, with all its steps, agrees with it.
+    """
     _require_standard_operators(model)
-    session = open_session(model.data, "the exported model")
+    session = open_session((fixed or model).data, "the exported model")
     readings = []
     for signal in signals:
-        embedding, quality = session.run(
-            ["embedding", "quality"],
-            {"samples": signal.samples.astype(np.float32), "rate": np.array(signal.rate, "f")},
-        )
+        inputs = {"samples": signal.samples.astype(np.float32)}
+        if not fixed:
+            inputs["rate"] = np.array(signal.rate, np.float32)
+        embedding, quality = session.run(["embedding", "quality"], inputs)
         reading = Reading(embedding, float(quality))
         if fault := _disagreement(model, signal, reading):
             raise ModelError(

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -14,39 +15,71 @@ from bioauth.internal.files import write_atomically
 from bioauth.internal.keys import allowed_errors
 from bioauth.internal.model import Model
 from bioauth.internal.signal import MIN_SECONDS
+from bioauth_models.bundle.fixed import FixedModel
 from bioauth_models.bundle.vectors import (
     PORT_TOLERANCE,
     Reading,
     Signal,
     checked_readings,
+    fixed_signals,
     synthetic_signals,
 )
 
 BUNDLE_FORMAT = 1
 MODEL_FILE = "bioauth.onnx"
 INT8_FILE = "bioauth.int8.onnx"
+FIXED_FILE = "bioauth.fixed.onnx"
 MANIFEST_FILE = "manifest.json"
 VECTORS_FILE = "vectors.json"
 
 _FORMAT_KEY = "bioauth_bundle"
 
 
-def write_bundle(folder: Path, model: Model, int8: Model | None = None) -> dict[str, Any]:
-    """Check the models against the SDK, write the bundle, and return its manifest."""
+def write_bundle(
+    folder: Path, model: Model, int8: Model | None = None, fixed: FixedModel | None = None
+) -> dict[str, Any]:
+    """Check the models against the SDK, and write the bundle.
+
+    Args:
+        folder: A new folder, or one that holds an earlier bundle.
+        model: The model to export.
+        int8: Its variant with 8-bit weights, if that is to be written.
+        fixed: Its fixed-shape variant, likewise.
+
+    Returns:
+        The bundle's manifest.
+
+    Raises:
+        InputError: If another program's files would be lost.
+        ModelError: If a bare graph disagrees with the SDK. Nothing is written then.
+    """
     require_free(folder)
     models = {MODEL_FILE: model} | ({INT8_FILE: int8} if int8 else {})
     signals = synthetic_signals()
     readings = {name: checked_readings(each, signals) for name, each in models.items()}
     files = {name: each.data for name, each in models.items()}
-    files[VECTORS_FILE] = _as_json(_vectors(signals, readings))
+    vectors = {_FORMAT_KEY: BUNDLE_FORMAT, "tolerance": PORT_TOLERANCE}
+    cases = {"cases": _cases(signals, readings)}
+    if fixed:
+        # Apart from the rest, so that a port which runs every model on every case still can.
+        windows = fixed_signals(fixed)
+        cases["fixed_cases"] = _cases(
+            windows, {FIXED_FILE: checked_readings(model, windows, fixed)}
+        )
+        files[FIXED_FILE] = fixed.data
+        signals += windows
+    files[VECTORS_FILE] = _as_json(vectors | cases)
     files |= {signal.path: signal.as_csv() for signal in signals}
     manifest = _manifest(models, len(readings[MODEL_FILE][0].embedding), files)
+    if fixed:
+        manifest["fixed"] = {"file": FIXED_FILE, **asdict(fixed.input)}
 
     for name, content in files.items():
         write_atomically(folder / name, content)
-    if int8 is None:
-        # One left by an earlier export would belong to another model.
-        (folder / INT8_FILE).unlink(missing_ok=True)
+    # What an earlier export left would belong to another model.
+    for path in (folder / INT8_FILE, folder / FIXED_FILE, *folder.glob("signals/fixed-*.csv")):
+        if path.relative_to(folder).as_posix() not in files:
+            path.unlink(missing_ok=True)
     write_atomically(folder / MANIFEST_FILE, _as_json(manifest))
     return manifest
 
@@ -95,14 +128,14 @@ def _manifest(
     }
 
 
-def _vectors(signals: list[Signal], readings: Mapping[str, list[Reading]]) -> dict[str, Any]:
+def _cases(signals: list[Signal], readings: Mapping[str, list[Reading]]) -> list[dict[str, Any]]:
     def expected(reading: Reading) -> dict[str, Any]:
         return {
             "quality": round(reading.quality, 6),
             "embedding": [round(number, 6) for number in reading.embedding.tolist()],
         }
 
-    cases = [
+    return [
         {
             "name": signal.name,
             "about": f"Synthetic: {signal.about}.",
@@ -112,7 +145,6 @@ def _vectors(signals: list[Signal], readings: Mapping[str, list[Reading]]) -> di
         }
         for index, signal in enumerate(signals)
     ]
-    return {_FORMAT_KEY: BUNDLE_FORMAT, "tolerance": PORT_TOLERANCE, "cases": cases}
 
 
 def _as_json(value: object) -> bytes:

@@ -14,6 +14,7 @@ OPSET = 17
 IR_VERSION = 8
 
 FLOAT = onnx.TensorProto.FLOAT
+INT32 = onnx.TensorProto.INT32
 INT64 = onnx.TensorProto.INT64
 BOOL = onnx.TensorProto.BOOL
 
@@ -72,6 +73,10 @@ class Value:
     def mean(self, axis: int, *, keep: bool = False) -> "Value":
         return self.op("ReduceMean", axes=[axis], keepdims=int(keep))
 
+    def largest(self, count: int) -> "Value":
+        """The `count` largest elements of a vector, in falling order."""
+        return self.graph.op("TopK", self, [count], results=2)
+
     def size(self) -> "Value":
         """The number of elements, as a float."""
         return self.op("Size").cast(FLOAT)
@@ -110,10 +115,12 @@ class Graph:
         self._constants.append(numpy_helper.from_array(array, name))
         return Value(self, name)
 
-    def op(self, operator: str, *operands: Operand, **attributes: Any) -> Value:
+    def op(self, operator: str, *operands: Operand, results: int = 1, **attributes: Any) -> Value:
+        """Add an operator, and return the first of its `results`."""
         names = [(x if isinstance(x, Value) else self.constant(x)).name for x in operands]
         result = f"{self._prefix}v{len(self._nodes)}"
-        self._nodes.append(helper.make_node(operator, names, [result], **attributes))
+        unused = [f"{result}_{index}" for index in range(1, results)]
+        self._nodes.append(helper.make_node(operator, names, [result, *unused], **attributes))
         return Value(self, result)
 
     def append_to(self, graph: onnx.GraphProto, **outputs: Value) -> None:
