@@ -13,7 +13,7 @@ import numpy as np
 from bioauth.internal.arrays import Floats, Tensors, unit
 from bioauth.internal.errors import InputError
 
-SCATTER_SCALE = 0.02
+SCATTER_SCALE = 0.01
 """An axis along which a person's windows have this variance is shrunk by √2."""
 CONSTANT_SHARE = 0.4
 """The square of the coordinate that is appended to every adapted embedding.

@@ -25,17 +25,24 @@ def dataset():
 
 def test_training_from_scratch_lowers_the_loss(dataset):
     losses = trainer.train(
-        PulseNetwork(), [run._source(dataset)], range(25), learning_rate=3e-3, seed=0, save=print
+        PulseNetwork(),
+        [run._training_set(dataset)],
+        range(25),
+        learning_rate=3e-3,
+        seed=0,
+        save=print,
     )
     assert np.mean(losses[-5:]) < 0.8 * losses[0]
 
 
 def test_test_people_and_held_out_people_never_reach_training(dataset, tmp_path, monkeypatch):
     trained_on = []
-    source = run._source
-    monkeypatch.setattr(run, "_source", lambda each: trained_on.extend(each.people) or source(each))
+    source = run._training_set
+    monkeypatch.setattr(
+        run, "_training_set", lambda each: trained_on.extend(each.people) or source(each)
+    )
 
-    manifest = run.pretrain([dataset], None, run.Settings(2, 0.5, 0), tmp_path).manifest
+    manifest = run.pretrain([dataset], None, run.PretrainingSettings(2, 0.5, 0), tmp_path).manifest
 
     assert manifest["people"] == trained_on
     assert len(manifest["held_out"]) == len(trained_on) == 4
@@ -45,13 +52,15 @@ def test_test_people_and_held_out_people_never_reach_training(dataset, tmp_path,
 
 def test_a_test_set_is_refused(dataset, tmp_path):
     with pytest.raises(InputError, match="testing only"):
-        run.pretrain([dataset.of(dataset.test_people)], None, run.Settings(1, 0, 0), tmp_path)
+        run.pretrain(
+            [dataset.of(dataset.test_people)], None, run.PretrainingSettings(1, 0, 0), tmp_path
+        )
 
 
 def test_people_whom_the_start_saw_stay_in_the_manifest_and_are_not_held_out(dataset, tmp_path):
     seen = [*dataset.people[:4], "other/person"]
     start = dataclasses.replace(Checkpoint.load("shipped"), manifest={"people": seen})
-    manifest = run.pretrain([dataset], start, run.Settings(1, 0.5, 0), tmp_path).manifest
+    manifest = run.pretrain([dataset], start, run.PretrainingSettings(1, 0.5, 0), tmp_path).manifest
     assert set(seen) < set(manifest["people"])
     assert not set(seen) & set(manifest["held_out"])
 
@@ -60,14 +69,14 @@ def test_an_interrupted_run_goes_on_where_it_stopped(dataset, tmp_path, monkeypa
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    start, settings = Checkpoint.load("shipped"), run.Settings(3, 0, 0)
+    start, settings = Checkpoint.load("shipped"), run.PretrainingSettings(3, 0, 0)
     monkeypatch.setattr(trainer, "_SAVE_EVERY", 2)
     with monkeypatch.context() as patch:
         patch.setattr(run, "_calibrated", interrupt)
         with pytest.raises(KeyboardInterrupt):
             run.pretrain([dataset], start, settings, tmp_path)
     with pytest.raises(InputError, match="other settings"):
-        run.pretrain([dataset], start, run.Settings(4, 0, 0), tmp_path)
+        run.pretrain([dataset], start, run.PretrainingSettings(4, 0, 0), tmp_path)
 
     run.pretrain([dataset], start, settings, tmp_path)
 

@@ -11,7 +11,7 @@ from bioauth.internal.errors import InputError
 from bioauth.internal.progress import note
 from bioauth.internal.scoring.calibration import Calibration, calibrate
 from bioauth.internal.scoring.trials import Trials
-from bioauth_lab.datasets import Dataset, load_dataset
+from bioauth_lab.datasets import Dataset, load_dataset, sensor_of
 from bioauth_models.checkpoint import Checkpoint
 
 SOURCE_NAME = "source.json"
@@ -41,7 +41,8 @@ def eligible(
     if dataset.test_people:
         if not allowed.sessions:
             raise InputError(
-                f"{dataset.name} is for testing only: a threshold chosen on it would spoil its "
+                f"{dataset.name} is for testing only: a threshold or an adaptation chosen on it "
+                "would spoil its "
                 "figures. Calibrate on other recordings.",
                 code="test_people",
             )
@@ -67,12 +68,22 @@ def eligible(
     return allowed.of(unseen), {}
 
 
-def strictest_within_sets(trials: Trials, far: float) -> tuple[Calibration, Trials]:
-    """The highest threshold that any one data set calls for, and that set's trials.
+def require_one_sensor(dataset: Dataset) -> None:
+    sensors = sorted({sensor_of(person) for person in dataset.people})
+    if len(sensors) > 1:
+        raise InputError(
+            f"--adapt fits one sensor, and these people are from {' and '.join(sensors)}. "
+            "Name one sensor's recordings with --dataset and --data.",
+            code="several_sensors",
+        )
 
-    Strangers from another set wore another sensor, which makes them too easy to tell apart.
+
+def strictest_within_sets(trials: Trials, far: float) -> tuple[Calibration, Trials]:
+    """The highest threshold that any one sensor's people call for, and their trials.
+
+    Impostors who wore another sensor are too easy to tell apart.
     """
-    sets = np.array([person.partition("/")[0] for person in trials.people])
+    sets = np.array([sensor_of(person) for person in trials.people])
     results = []
     for name in np.unique(sets):
         inside = (sets[trials.owners] == name)[:, None] & (sets == name)

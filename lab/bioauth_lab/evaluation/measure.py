@@ -19,7 +19,7 @@ from bioauth.internal.scoring.trials import (
 )
 from bioauth.internal.signal import MIN_SECONDS, Analysis
 from bioauth_lab.datasets import Dataset
-from bioauth_lab.evaluation import spread
+from bioauth_lab.evaluation import adapting, spread
 from bioauth_lab.evaluation.cautions import cautions_about
 from bioauth_lab.evaluation.protocols import (
     PROTOCOLS,
@@ -37,7 +37,7 @@ MAX_PEOPLE = 300
 
 @dataclass(frozen=True)
 class Separation:
-    """How well scores part wearers from strangers, whatever the threshold."""
+    """How well scores separate genuine trials from impostor trials, whatever the threshold."""
 
     eer: Estimate
     true_accepts_at_1_percent: Estimate
@@ -51,7 +51,7 @@ class KeyRecovery:
     false_accepts: Estimate
     false_rejects: Estimate
     probes_that_sign: Estimate
-    """Of all the wearers' probes: one that is refused, or has no enrolment, doesn't sign."""
+    """The true accept rate of all genuine probes, counting refusals and failed enrolments."""
 
 
 @dataclass(frozen=True)
@@ -82,6 +82,8 @@ class Report(Separation):
     threshold: float
     warnings: dict[str, str]
     counts: Counts
+    adapted: Separation | None
+    """Under adaptations fitted on other people. None for an adapted model, or too few people."""
     baseline: Separation
     key_recovery: KeyRecovery
     refused_windows: Estimate
@@ -99,6 +101,7 @@ class Evaluation:
     report: Report
     trials: Trials
     baseline_trials: Trials
+    adapted_trials: Trials | None
 
 
 def evaluate(model: Model, name: str, dataset: Dataset) -> Evaluation:
@@ -108,6 +111,7 @@ def evaluate(model: Model, name: str, dataset: Dataset) -> Evaluation:
     readings = read_subjects(model, test_subjects(name, dataset))
     trials, baseline = readings.trials(), readings.trials(_mean_beat_closeness)
     require_trials(readings, trials)
+    adapted = adapting.cross_validated(readings)
     resampler = Resampler(len(trials.people))
     recovered = recovered_shares(readings, model.threshold)
     failures = _enrollment_failures(readings)
@@ -122,6 +126,7 @@ def evaluate(model: Model, name: str, dataset: Dataset) -> Evaluation:
         warnings=cautions_about(model, protocol, trials.people) | _about_sample(trials),
         counts=_counts(trials, int(enrolled.sum())),
         **vars(_separation(trials, resampler)),
+        adapted=_separation(adapted, resampler) if adapted else None,
         baseline=_separation(baseline, resampler),
         key_recovery=KeyRecovery(
             false_accepts=resampler.impostor_share(trials, recovered),
@@ -139,7 +144,7 @@ def evaluate(model: Model, name: str, dataset: Dataset) -> Evaluation:
         ),
         people=people,
     )
-    return Evaluation(report, trials, baseline)
+    return Evaluation(report, trials, baseline, adapted)
 
 
 def require_people(count: int) -> None:

@@ -6,7 +6,16 @@ from scipy.special import ndtri
 
 from bioauth.internal.arrays import Floats
 from bioauth.internal.scoring.metrics import ErrorCurve
-from bioauth_lab.evaluation.charts import BLUE, GREY, INK, ORANGE, PERCENT, add_legend, new_chart
+from bioauth_lab.evaluation.charts import (
+    BLUE,
+    GREY,
+    INK,
+    ORANGE,
+    PERCENT,
+    SKY,
+    add_legend,
+    new_chart,
+)
 from bioauth_lab.evaluation.measure import Evaluation, Report
 
 _DET_TICKS = np.array([0.001, 0.01, 0.05, 0.2, 0.5, 0.8, 0.95])
@@ -14,11 +23,14 @@ _DET_LIMITS = (0.0004, 0.98)
 
 
 def det_curves(evaluation: Evaluation) -> Figure:
-    figure, axes = new_chart("False accepts", "False rejects")
+    figure, axes = new_chart("False accept rate (FAR)", "False reject rate (FRR)")
     for label, trials, colour in (
         ("Model", evaluation.trials, BLUE),
+        ("Adapted on others", evaluation.adapted_trials, SKY),
         ("Mean-beat baseline", evaluation.baseline_trials, GREY),
     ):
+        if trials is None:
+            continue
         curve = ErrorCurve.of(trials.genuine, trials.impostor)
         across, up = _deviates(curve.false_accepts), _deviates(curve.false_rejects)
         axes.plot(across, up, color=colour, label=label)
@@ -39,8 +51,8 @@ def score_distributions(evaluation: Evaluation) -> Figure:
     trials = evaluation.trials
     edges = np.histogram_bin_edges(np.append(trials.genuine, trials.impostor), 50).tolist()
     for label, scores, colour in (
-        ("Strangers", trials.impostor, ORANGE),
-        ("Wearers", trials.genuine, BLUE),
+        ("Impostor", trials.impostor, ORANGE),
+        ("Genuine", trials.genuine, BLUE),
     ):
         shares = np.histogram(scores, edges)[0] / len(scores)
         axes.stairs(shares, edges, fill=True, alpha=0.6, color=colour, label=label)
@@ -67,7 +79,7 @@ def error_by_probe_length(report: Report) -> Figure:
 
 
 def errors_by_person(report: Report) -> Figure:
-    figure, axes = new_chart("People, by false rejects", "Rate at the threshold")
+    figure, axes = new_chart("People, by FRR", "Rate at the threshold")
     people = sorted(
         (person for person in report.people if person.enrolled),
         key=lambda person: (person.false_rejects or 0, person.false_accepts or 0),
@@ -75,8 +87,8 @@ def errors_by_person(report: Report) -> Figure:
     places = np.arange(len(people))
     rejects = [person.false_rejects or 0 for person in people]
     accepts = [person.false_accepts or 0 for person in people]
-    axes.bar(places - 0.2, rejects, 0.4, color=BLUE, label="False rejects")
-    axes.bar(places + 0.2, accepts, 0.4, color=ORANGE, label="False accepts against them")
+    axes.bar(places - 0.2, rejects, 0.4, color=BLUE, label="FRR")
+    axes.bar(places + 0.2, accepts, 0.4, color=ORANGE, label="FAR against them")
     axes.set(xticks=[], ylim=(0, max(*rejects, *accepts, 0.01) * 1.05))
     axes.yaxis.set_major_formatter(PERCENT)
     add_legend(figure)

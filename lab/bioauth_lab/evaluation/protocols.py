@@ -96,6 +96,7 @@ PROTOCOLS = {
     "bidmc-training": Protocol("bidmc", "training", _SAME_RECORD, _training_record),
     "stress-predict": Protocol("stress-predict", "training", _SAME_RECORD),
     "e4-stress-exercise": Protocol("e4-stress-exercise", "training", _LATER),
+    "empatica": Protocol("empatica", "training", _LATER),
     "mefar": Protocol("mefar", "training", _LATER),
     "campanella": Protocol("campanella", "training", _SAME_RECORD),
 }

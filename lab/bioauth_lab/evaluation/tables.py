@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from tabulate import tabulate
+
 from bioauth.internal.scoring.resampling import Estimate, percent
 from bioauth_lab.evaluation.measure import Report
 
@@ -10,31 +12,38 @@ Table = list[list[str]]
 
 
 def separation(report: Report) -> Table:
+    sides = {
+        "Model": report,
+        "Adapted on other people": report.adapted,
+        "Mean-beat baseline": report.baseline,
+    }
+    columns = {heading: side for heading, side in sides.items() if side}
+
     def row(label: str, figure: str, warning: str = "") -> list[str]:
         mark = " *" if warning in report.warnings else ""
-        return [label + mark, *(str(getattr(side, figure)) for side in (report, report.baseline))]
+        return [label + mark, *(str(getattr(side, figure)) for side in columns.values())]
 
     return [
-        ["By score", "Model", "Mean-beat baseline"],
-        row("Equal error rate", "eer"),
-        row("True accepts at 1% false", "true_accepts_at_1_percent", "too_few_for_1_percent"),
-        row("True accepts at 0.1% false", "true_accepts_at_0_1_percent", "too_few_for_0_1_percent"),
+        ["By score", *columns],
+        row("Equal error rate (EER)", "eer"),
+        row("True accepts at 1% FAR", "true_accepts_at_1_percent", "too_few_for_1_percent"),
+        row("True accepts at 0.1% FAR", "true_accepts_at_0_1_percent", "too_few_for_0_1_percent"),
     ]
 
 
 def at_threshold(report: Report) -> Table:
     return [
         [f"By key recovery, at {report.threshold:.3f}", "Rate"],
-        ["False accepts", str(report.key_recovery.false_accepts)],
-        ["False rejects", str(report.key_recovery.false_rejects)],
-        ["Wearers' probes that sign", str(report.key_recovery.probes_that_sign)],
+        ["False accept rate (FAR)", str(report.key_recovery.false_accepts)],
+        ["False reject rate (FRR)", str(report.key_recovery.false_rejects)],
+        ["True accept rate, of all probes", str(report.key_recovery.probes_that_sign)],
         ["Refused windows", str(report.refused_windows)],
         ["Failed enrolments", str(report.failed_enrollments)],
     ]
 
 
 def probe_lengths(report: Report) -> Table:
-    return [["Probe", "Equal error rate", "Refused"]] + [
+    return [["Probe", "EER", "Refused"]] + [
         [f"{length.seconds:g} s", str(length.eer), percent(length.refused)]
         for length in report.probe_lengths
     ]
@@ -43,7 +52,7 @@ def probe_lengths(report: Report) -> Table:
 def groups(report: Report) -> Table:
     worst = report.worst_tenth
     return [
-        ["Group", "People", "False rejects", "False accepts", "Refused"],
+        ["Group", "People", "FRR", "FAR", "Refused"],
         ["worst tenth", str(worst.people), *_cells(worst.false_rejects, worst.false_accepts, None)],
     ] + [
         [
@@ -56,7 +65,7 @@ def groups(report: Report) -> Table:
 
 
 def people(report: Report) -> Table:
-    return [["Person", "Enrolment", "Probes", "False rejects", "False accepts", "Refused"]] + [
+    return [["Person", "Enrolment", "Probes", "FRR", "FAR", "Refused"]] + [
         [
             each.person,
             report.enrollment_failures.get(each.person, "ok"),
@@ -82,8 +91,8 @@ def split_warnings(report: Report) -> tuple[list[str], list[str]]:
 
 
 def aligned(table: Sequence[Sequence[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in table)
+    """For the terminal. Cells are text already, and stay as they are."""
+    return tabulate(table, tablefmt="plain", disable_numparse=True)
 
 
 def _cells(*rates: Estimate | float | None) -> list[str]:

@@ -32,7 +32,7 @@ _FAR_SHARE = 0.6
 
 @dataclass(frozen=True)
 class TrainingSet:
-    """The people of one data set. Each source is drawn equally often."""
+    """The people of one data set. Each set is drawn equally often."""
 
     wearers: list[TrainingPerson]
     high_passed: bool = False
@@ -40,8 +40,8 @@ class TrainingSet:
 
 
 class Batches:
-    def __init__(self, sources: Sequence[TrainingSet], random: Generator) -> None:
-        self._sources = sources
+    def __init__(self, sets: Sequence[TrainingSet], random: Generator) -> None:
+        self._sets = sets
         self._random = random
         self._groups: deque[Floats] = deque(maxlen=_GROUPS_REMEMBERED)
 
@@ -53,21 +53,21 @@ class Batches:
         random = self._random
         group: list[list[Floats]] = []
         while len(group) < 2:
-            group = _group(self._sources[int(random.integers(len(self._sources)))], random)
+            group = _group(self._sets[int(random.integers(len(self._sets)))], random)
         self._groups.append(np.array(group))
         chosen = random.permutation(len(self._groups))[:_GROUPS_A_BATCH]
         beats = random.permutation(_BEATS_REMEMBERED)[:_BEATS_A_VIEW]
         return [self._groups[at][:, :, beats] for at in chosen]
 
 
-def _group(source: TrainingSet, random: Generator) -> list[list[Floats]]:
-    chosen = np.resize(random.permutation(len(source.wearers)), GROUP_SIZE)
-    wearers = [source.wearers[at] for at in chosen]
+def _group(training_set: TrainingSet, random: Generator) -> list[list[Floats]]:
+    chosen = np.resize(random.permutation(len(training_set.wearers)), GROUP_SIZE)
+    wearers = [training_set.wearers[at] for at in chosen]
     clips = np.concatenate([each.clips[_two_moments(each, random)] for each in wearers])
 
     bodies = augment.reflections(random, GROUP_SIZE, _PERSON_ECHO).repeat(2, axis=0)
     moments = augment.reflections(random, len(clips), _MOMENT_ECHO)
-    sensor = augment.sensor(random, undo_high_pass=0.6 if source.high_passed else 0.1)
+    sensor = augment.sensor(random, undo_high_pass=0.6 if training_set.high_passed else 0.1)
     signals = augment.filtered(clips, sensor * bodies * moments, random, noise=_NOISE)
     # Misstating the rate makes a heart faster or slower.
     speeds = random.normal(0, _PERSON_SPEED, GROUP_SIZE).repeat(2)

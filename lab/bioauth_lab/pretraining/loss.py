@@ -1,4 +1,4 @@
-"""The loss: a person's two views must be closer than strangers are."""
+"""The loss: a person's two views must be closer to each other than to any impostor's."""
 
 import math
 from collections.abc import Sequence
@@ -20,10 +20,10 @@ def matching_loss(embeddings: Tensor, group_sizes: Sequence[int]) -> Tensor:
     partner = own.roll(len(views), dims=1)
 
     genuine = _SCALE * (cosines[partner] - _MARGIN)
-    strangers = (_SCALE * cosines).masked_fill(own | partner, -torch.inf).logsumexp(dim=1)
-    # Against the whole batch's strangers too, since one threshold has to suit everyone.
-    everyones = strangers.logsumexp(dim=0) - math.log(len(flat))
-    matching = functional.softplus(strangers - genuine) + functional.softplus(everyones - genuine)
+    impostors = (_SCALE * cosines).masked_fill(own | partner, -torch.inf).logsumexp(dim=1)
+    # Against the whole batch's impostors too, since one threshold has to suit everyone.
+    pooled = impostors.logsumexp(dim=0) - math.log(len(flat))
+    matching = functional.softplus(impostors - genuine) + functional.softplus(pooled - genuine)
     return matching.mean() / 2 + _crowding(views, group_sizes)
 
 

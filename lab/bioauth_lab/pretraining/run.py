@@ -13,7 +13,7 @@ from bioauth.internal.model import Model
 from bioauth.internal.progress import note, track
 from bioauth.internal.scoring.calibration import calibrate
 from bioauth.internal.scoring.trials import Subject, score_trials, subjects_from
-from bioauth_lab.datasets import Dataset, empatica
+from bioauth_lab.datasets import Dataset, sensor_of
 from bioauth_lab.pretraining.batches import GROUP_SIZE, TrainingSet
 from bioauth_lab.pretraining.pool import synthetic_wearer, wearer_from
 from bioauth_lab.pretraining.trainer import train
@@ -53,7 +53,18 @@ class PretrainingSettings:
 def pretrain(
     datasets: Sequence[Dataset], start: Checkpoint | None, settings: PretrainingSettings, out: Path
 ) -> Checkpoint:
-    """Train from `start`, or from scratch. An interrupted run goes on from its file in `out`."""
+    """Train a network, and set its threshold on the people who were held out.
+
+    Args:
+        datasets: Their test people are left out.
+        start: The weights to go on from, or None to train from scratch.
+        settings: They go into the manifest.
+        out: The folder for progress, from which an interrupted run goes on.
+
+    Raises:
+        InputError: If a set is for testing only or has too little clear pulse, or if `out` holds
+            the progress of a run with other settings.
+    """
     training, held_out = zip(*(_split(each, start, settings) for each in datasets), strict=True)
     trained = {person for dataset in training for person in dataset.people}
     manifest: dict[str, Any] = {
@@ -62,16 +73,17 @@ def pretrain(
         "held_out": sorted(person for dataset in held_out for person in dataset.people),
         "training": asdict(settings) | {"start": _identity(start) if start else None},
     }
-    sources = [_source(dataset) for dataset in training]
+    sets = [_training_set(dataset) for dataset in training]
     synthetic = settings.synthetic_people
     if synthetic is None:
         synthetic = 0 if start else min(SYNTHETIC_PEOPLE, GROUP_SIZE * settings.steps)
     if synthetic:
-        sources.append(_synthetic_source(synthetic))
+        sets.append(_synthetic_set(synthetic))
 
     torch.manual_seed(settings.seed)
     network = PulseNetwork.holding(start.tensors) if start else PulseNetwork()
-    threshold = start.threshold if start else _UNCALIBRATED_THRESHOLD
+    # Training leaves an adaptation behind, and with it the threshold that was set for it.
+    threshold = start.threshold if start and not start.adaptation else _UNCALIBRATED_THRESHOLD
     unfinished = out / _UNFINISHED_NAME
     network, done = _resumed(unfinished, manifest) or (network, 0)
 
@@ -80,7 +92,7 @@ def pretrain(
 
     train(
         network,
-        sources,
+        sets,
         range(done, settings.steps),
         learning_rate=settings.learning_rate
         or (FINE_TUNING_LEARNING_RATE if start else LEARNING_RATE),
@@ -113,7 +125,7 @@ def _split(
     return allowed.of(set(allowed.people) - set(held_out.people)), held_out
 
 
-def _source(dataset: Dataset) -> TrainingSet:
+def _training_set(dataset: Dataset) -> TrainingSet:
     people = dataset.recordings()
     found = {name: wearer_from(people[name]) for name in track(people, f"Cutting {dataset.name}")}
     wearers = [wearer for wearer in found.values() if wearer]
@@ -124,10 +136,10 @@ def _source(dataset: Dataset) -> TrainingSet:
         )
     if unusable := [name for name, wearer in found.items() if wearer is None]:
         note(f"Too little clear pulse to train on: {', '.join(map(repr, unusable))}")
-    return TrainingSet(wearers, high_passed=dataset.name in empatica.SETS)
+    return TrainingSet(wearers, high_passed=sensor_of(dataset.name) == "empatica")
 
 
-def _synthetic_source(people: int) -> TrainingSet:
+def _synthetic_set(people: int) -> TrainingSet:
     numbers = track(range(people), "Making synthetic people")
     return TrainingSet([wearer for number in numbers if (wearer := synthetic_wearer(number))])
 
@@ -155,8 +167,7 @@ def _calibrated(checkpoint: Checkpoint, held_out: Sequence[Dataset]) -> Checkpoi
     model = Model(to_onnx(checkpoint))
     by_sensor: defaultdict[str, list[Subject]] = defaultdict(list)
     for dataset in held_out:
-        sensor = "empatica" if dataset.name in empatica.SETS else dataset.name
-        by_sensor[sensor] += subjects_from(dataset.recordings())
+        by_sensor[sensor_of(dataset.name)] += subjects_from(dataset.recordings())
     trials = [score_trials(model, subjects) for subjects in by_sensor.values()]
     results = [calibrate(each, FALSE_ACCEPT_RATE) for each in trials if len(each.impostor)]
     if not results:

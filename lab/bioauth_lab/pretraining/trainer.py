@@ -19,7 +19,7 @@ _SAVE_EVERY = 250
 
 def train(
     network: PulseNetwork,
-    sources: Sequence[TrainingSet],
+    sets: Sequence[TrainingSet],
     steps: range,
     *,
     learning_rate: float,
@@ -27,7 +27,7 @@ def train(
     save: Callable[[int], None],
 ) -> list[float]:
     """Run the `steps` that are left, calling `save` with the steps done. Returns the losses."""
-    batches = Batches(sources, np.random.default_rng([seed, steps.start]))
+    batches = Batches(sets, np.random.default_rng([seed, steps.start]))
     optimiser = torch.optim.AdamW(network.parameters(), weight_decay=_WEIGHT_DECAY)
     losses = []
     for step in track(steps, "Training"):
