@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 from bioauth.internal.arrays import unit
+from bioauth_models import gradients
 from bioauth_models.checkpoint import Checkpoint
 from bioauth_models.strategies import DEFAULT_STRATEGY, Strategy
 from bioauth_models.strategies.histogram import COUNTS
@@ -28,6 +29,7 @@ from bioauth_server.central.keys import Keys
 from tests.federation.fleet import POLICY, TERMS
 from tests.federation.linear import LinearTask
 from tests.federation.refusal import refused
+from tests.models.hostile import hostile_state, underflowing
 
 LENGTH, K = 64, 5
 PRIVATE = replace(POLICY, min_cohort=K)
@@ -184,6 +186,30 @@ def test_a_larger_cohort_leaves_room_for_weights_and_the_step_keeps_its_size(k, 
     assert recipe.weight_floor == pytest.approx(floor)
     assert recipe.segments[0].gain * floor == pytest.approx(0.1, rel=0.02)
     assert recipe.segments[-1].gain == 1
+
+
+def one_beats_effect_under_a_hostile_model():
+    """The central server makes a float32 Gram matrix underflow, with a tiny clipping norm."""
+    task, random = get_task("fleet", DEFAULT_STRATEGY), np.random.default_rng(0)
+    honest = task.start(Checkpoint.load("without-bidmc").tensors, classes=1)
+    state = hostile_state(honest, underflowing, random)
+    recipe, beats = replace(task.recipe(honest), clip=1e-6), random.standard_normal((9, 1, 64))
+    return max(
+        np.linalg.norm(
+            task.contribute(state, recipe, LocalData(beat[None], np.zeros(1, int), beats[:1]))
+        )
+        for beat in beats[1:]
+    )
+
+
+def test_without_a_bound_on_rounding_a_hostile_model_skips_the_clipping(monkeypatch):
+    monkeypatch.setattr(gradients, "_SHORTEST_MEASURABLE", 0)
+    assert one_beats_effect_under_a_hostile_model() > 2
+
+
+def test_a_hostile_model_cannot_make_one_beat_count_for_more():
+    """tests/models/test_sensitivity.py tries many more, for every task and strategy."""
+    assert one_beats_effect_under_a_hostile_model() <= 1
 
 
 class Loot:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from bioauth.internal.cli import Outcome, Runner
 from bioauth.internal.errors import InputError, MissingExtra
+from bioauth_models.strategies import FederationShape, inactive_warning
 from bioauth_protocol.http.address import checked_url
 from bioauth_protocol.records import MAX_HELPERS
 from bioauth_server.central.config import CENTRAL_FOLDER, Config, Privacy, Rounds, central_url
@@ -100,6 +101,15 @@ def _run(arguments: Namespace) -> Outcome:
             "A helper is independent only if this server's operator can't read its keys. A third "
             "party makes its own with 'bioauth init --helper-of'."
         )
+    shape = FederationShape(
+        task=config.task,
+        classes=classes,
+        min_cohort=config.privacy.min_cohort,
+        effective_cohort=config.privacy.effective_cohort,
+        sites=len(ports) or None,
+    )
+    if inactive := inactive_warning(central.task.strategy, shape):
+        lines.append(inactive)
     data = {"federation": central.federation.hex(), "central": {"folder": folder, "url": url}}
     return Outcome("\n".join(lines), {**data, "edges": edges, "helpers": helpers})
 
