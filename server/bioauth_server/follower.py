@@ -6,7 +6,7 @@ from pathlib import Path
 
 from bioauth_protocol.http.address import checked_url
 from bioauth_protocol.http.client import Client
-from bioauth_server.flower.link import MailboxClient
+from bioauth_server.flower.mailbox_client import MailboxClient
 from bioauth_server.web.config import DATABASE_HELP, ConfigError, setting
 
 _CENTRAL_TIMEOUT_SECONDS = 15.0

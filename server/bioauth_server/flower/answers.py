@@ -1,4 +1,4 @@
-"""Putting a site's requests to the central server, so that its checks and limits all apply."""
+"""Forwards a site's requests to the central server's routes, so that every limit applies."""
 
 import re
 from contextlib import suppress
@@ -38,7 +38,7 @@ def answer_all(central: Client, batch: list[bytes]) -> list[bytes]:
         if request.log_start in pages:
             parts = [body, *(pages[request.log_start] if size < MAX_BATCH_BYTES else ())]
         else:
-            parts = [body, *_news(central, request.log_start, MAX_BATCH_BYTES - size)]
+            parts = [body, *_prefetch(central, request.log_start, MAX_BATCH_BYTES - size)]
             pages[request.log_start] = parts[1:2]
         size += sum(map(len, parts[1:]))
         answer = Answer(id=request.id, status=status, parts=tuple(map(len, parts)))
@@ -46,16 +46,16 @@ def answer_all(central: Client, batch: list[bytes]) -> list[bytes]:
     return answers
 
 
-def _news(central: Client, start: int, room: int) -> list[bytes]:
+def _prefetch(central: Client, start: int, room: int) -> list[bytes]:
     """What the site would ask for next, as far as there is room: a page, and its attachments."""
-    news: list[bytes] = []
+    prefetched: list[bytes] = []
     with suppress(BioAuthError):
-        news.append(central.send("GET", f"/v1/log?start={start}", limit=room))
-        for line in news[0].splitlines()[1 if start else 0 :]:  # it has the first already
+        prefetched.append(central.send("GET", f"/v1/log?start={start}", limit=room))
+        for line in prefetched[0].splitlines()[1 if start else 0 :]:  # it has the first already
             for name in decode_record(line).attachments:
-                left = room - sum(map(len, news))
-                news.append(central.send("GET", f"/v1/attachments/{name.hex()}", limit=left))
-    return news
+                left = room - sum(map(len, prefetched))
+                prefetched.append(central.send("GET", f"/v1/attachments/{name.hex()}", limit=left))
+    return prefetched
 
 
 def _forward(central: Client, request: RelayedRequest, content: bytes) -> tuple[int, bytes]:

@@ -9,8 +9,8 @@ from flwr.common.constant import ErrorCode
 
 from bioauth.internal.errors import BioAuthError, InputError
 from bioauth.internal.progress import note
+from bioauth_server.flower.encoding import pack, unpack
 from bioauth_server.flower.mailbox import Mailbox
-from bioauth_server.flower.parcel import pack, unpack
 
 _WAIT_SECONDS = 40  # longer than an edge server ever waits between polls
 

@@ -21,7 +21,7 @@ from bioauth_protocol.wire import MAX_MESSAGE_BYTES, Message, attach, detach
 MAX_BATCH_REQUESTS = 64
 MAX_BATCH_BYTES = 32 * 2**20
 _MAX_FILE_BYTES = MAX_ATTACHMENT_BYTES + MAX_MESSAGE_BYTES
-_GLANCE_SECONDS = 0.1
+_POLL_SECONDS = 0.1
 _MAX_TRIPS = 5
 ID_BYTES = 16
 
@@ -80,14 +80,14 @@ class Mailbox:
                     heard, last_trip = now, trip
                 if now - heard > seconds or now - began > _MAX_TRIPS * seconds:
                     raise TimeoutError
-                time.sleep(_GLANCE_SECONDS)
+                time.sleep(_POLL_SECONDS)
             return detach(Answer, _read(answered))
         finally:
             asked.unlink(missing_ok=True)
 
     def deliver(self, answers: Iterable[bytes]) -> None:
         """For the SuperNode: store the answers that are awaited, and sweep up those now read."""
-        os.utime(self._answers)  # a sign of life
+        os.utime(self._answers)  # tells the edge server that the link works
         awaited = {path.name for path in self._requests.iterdir()}
         for path in self._answers.iterdir():
             if path.name not in awaited:
@@ -101,7 +101,7 @@ class Mailbox:
         """For the SuperNode: a batch of unanswered requests, waiting up to `seconds` for one."""
         deadline = time.monotonic() + seconds
         while not (batch := self._unanswered()) and time.monotonic() < deadline:
-            time.sleep(_GLANCE_SECONDS)
+            time.sleep(_POLL_SECONDS)
         return batch
 
     def _unanswered(self) -> list[bytes]:

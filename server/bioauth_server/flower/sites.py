@@ -10,18 +10,18 @@ from flwr.serverapp import Grid
 from bioauth_protocol.errors import Refused
 from bioauth_protocol.http.client import Client
 from bioauth_server.flower.answers import answer_all
-from bioauth_server.flower.parcel import pack, unpack
+from bioauth_server.flower.encoding import pack, unpack
 from bioauth_server.web.logs import log_event
 
 _TRIP_SECONDS = 180.0
-_REST_SECONDS = 10.0
+_RETRY_SECONDS = 10.0
 _MAX_REASON = 200
 
 
 @dataclass(frozen=True)
-class _Trip:
+class _RoundTrip:
     message: str | None
-    """None while a site that failed is left alone."""
+    """None while waiting to retry a site that failed."""
     ends: float
 
 
@@ -30,7 +30,7 @@ class Sites:
 
     def __init__(self, grid: Grid, central: Client) -> None:
         self._grid, self._central = grid, central
-        self._trips: dict[int, _Trip] = {}
+        self._trips: dict[int, _RoundTrip] = {}
 
     def step(self) -> None:
         online = set(self._grid.get_node_ids())
@@ -55,11 +55,11 @@ class Sites:
         except Refused as fault:
             details = {"node": node, "error": fault.code, "message": str(fault)}
             log_event("site_failed", level=logging.ERROR, **details)
-            self._trips[node] = _Trip(None, time.monotonic() + _REST_SECONDS)
+            self._trips[node] = _RoundTrip(None, time.monotonic() + _RETRY_SECONDS)
 
     def _send(self, node: int, answers: list[bytes]) -> None:
         message = Message(pack(answers), node, MessageType.QUERY, ttl=_TRIP_SECONDS)
         sent = next(iter(self._grid.push_messages([message])), None)
-        self._trips[node] = _Trip(
-            sent, time.monotonic() + (_TRIP_SECONDS if sent else _REST_SECONDS)
+        self._trips[node] = _RoundTrip(
+            sent, time.monotonic() + (_TRIP_SECONDS if sent else _RETRY_SECONDS)
         )

@@ -1,1 +1,1 @@
-"""The database code that the edge server and the central server share."""
+"""The database code that every server shares."""

@@ -115,8 +115,8 @@ class Database:
                 command.upgrade(config, "head")
             except CommandError as error:
                 raise StateError(
-                    f"The database {self._engine.url} is from a newer bioauth, or belongs to the "
-                    "other kind of server. Upgrade bioauth, or give each server its own database."
+                    f"The database {self._engine.url} is from a newer bioauth, or belongs to "
+                    "another kind of server. Upgrade bioauth, or give each server its own database."
                 ) from error
 
 

@@ -17,12 +17,12 @@ class BodyGate:
     """Stands between a request's body and whichever route reads it."""
 
     def __init__(
-        self, receive: Receive, declared: int, address: str, buffer: Pool, patience: float
+        self, receive: Receive, declared: int, address: str, buffer: Pool, read_seconds: float
     ) -> None:
         self.limit = MAX_JSON_BYTES
         self.refusal: Refused | None = None
         self._receive, self._declared, self._buffer = receive, declared, buffer
-        self._address, self._patience = address, patience
+        self._address, self._read_seconds = address, read_seconds
         self._began: float | None = None
         self._held = 0
         self._finished = False
@@ -44,7 +44,7 @@ class BodyGate:
         self._began = self._began or time.monotonic()
         behind = time.monotonic() - self._began - self._held / MIN_BYTES_PER_SECOND
         try:
-            async with asyncio.timeout(self._patience - max(behind, 0)):
+            async with asyncio.timeout(self._read_seconds - max(behind, 0)):
                 message = await self._receive()
         except TimeoutError:
             raise Refused("too_slow", "The body came too slowly. Send it again.") from None

@@ -4,7 +4,7 @@ That is before any TLS handshake, so a client that connects and says nothing is 
 """
 
 import socket
-from collections.abc import Callable, Container
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -32,7 +32,7 @@ class Listener(socket.socket):
     Args:
         bound: A listening socket, which this one takes over.
         share: The part of all connections that one address may hold.
-        proxies: Addresses that speak for many clients, and so may hold any number.
+        is_proxy: Whether an address speaks for many clients, and so may hold any number.
         on_drop: Called for each connection that is closed to keep a limit.
     """
 
@@ -40,13 +40,13 @@ class Listener(socket.socket):
         self,
         bound: socket.socket,
         share: float,
-        proxies: Container[str],
+        is_proxy: Callable[[str], bool],
         on_drop: Callable[[], object],
     ) -> None:
         super().__init__(fileno=bound.detach())
         self.clients: dict[int, ClientSocket] = {}
         """By file descriptor, oldest first."""
-        self._pool, self._proxies, self._on_drop = Pool(MAX_CONNECTIONS, share), proxies, on_drop
+        self._pool, self._is_proxy, self._on_drop = Pool(MAX_CONNECTIONS, share), is_proxy, on_drop
         self._closing: set[int] = set()
 
     def accept(self) -> tuple[socket.socket, Any]:
@@ -66,7 +66,7 @@ class Listener(socket.socket):
         return client, peer
 
     def _make_room(self, address: str) -> bool:
-        crowded = None if address in self._proxies else self._pool.crowded_network(address, 1)
+        crowded = None if self._is_proxy(address) else self._pool.crowded_network(address, 1)
         if not crowded and self._pool.free > 0:
             return True
         idle = (

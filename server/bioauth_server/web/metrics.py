@@ -16,6 +16,7 @@ class Metrics:
         ProcessCollector(registry=self.registry)
         self._requests = self.counter("http_requests", "Requests answered.", "route", "status")
         self._refusals = self.counter("refusals", "Requests refused, by cause.", "code")
+        self._refusals.labels("internal_error")  # from 0, or the first would be no increase
         self.dropped_connections = self.counter(
             "connections_dropped", "Connections closed to keep each address to its share."
         )
@@ -43,7 +44,8 @@ class Metrics:
     def refusals(self) -> dict[str, int]:
         """By code, since the server started."""
         samples = [sample for family in self._refusals.collect() for sample in family.samples]
-        return {s.labels["code"]: int(s.value) for s in samples if s.name.endswith("_total")}
+        totals = [sample for sample in samples if sample.name.endswith("_total")]
+        return {s.labels["code"]: int(s.value) for s in totals if s.value}
 
 
 class _Gauges(Collector):

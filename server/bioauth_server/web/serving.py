@@ -12,7 +12,7 @@ from pathlib import Path
 import uvicorn
 from fastapi import FastAPI
 from filelock import FileLock, Timeout
-from uvicorn.middleware.proxy_headers import _TrustedHosts
+from uvicorn.middleware.proxy_headers import ProxyHeadersMiddleware
 
 from bioauth.internal.errors import BioAuthError, InputError
 from bioauth_protocol.http.address import checked_url, is_loopback
@@ -25,6 +25,7 @@ _SHUTDOWN_SECONDS = 20
 
 
 def check_exposure(http: Http) -> None:
+    """Raise ConfigError if these settings would serve a network without TLS."""
     if bool(http.tls_certificate) != bool(http.tls_key):
         raise ConfigError("TLS needs both http.tls_certificate and http.tls_key.")
     if not (is_loopback(checked_url(url_of(http, 1))) or http.tls_key or http.behind_proxy):
@@ -96,12 +97,21 @@ class Worker:
 
 
 def serve(app: FastAPI, http: Http, folder: Path, worker: Worker) -> None:
-    """Returns once the requests and the worker's step that were in progress have finished."""
+    """Serve until SIGTERM or Ctrl-C, then finish the requests and the worker's step in progress.
+
+    Args:
+        app: What `create_app` returned, with its routes.
+        http: Where and how to listen.
+        folder: The server's folder, from which the TLS files' paths start.
+        worker: The background work.
+
+    Raises:
+        ConfigError: The address, the port or the TLS files can't be used.
+    """
     check_exposure(http)
     start_logging()
-    proxies = _TrustedHosts(http.proxy_addresses) if http.behind_proxy else ()
     on_drop = app.state.metrics.dropped_connections.inc
-    with Listener(_listen(http), http.address_share, proxies, on_drop) as listener:
+    with Listener(_listen(http), http.address_share, _proxy_test(app, http), on_drop) as listener:
         config = _configure(app, http, folder)
         config.http_protocol_class = protocol_with_timeouts(http.read_seconds, listener.clients)
         server = uvicorn.Server(config)
@@ -112,6 +122,12 @@ def serve(app: FastAPI, http: Http, folder: Path, worker: Worker) -> None:
             log_event("listening", url=url_of(http, listener.getsockname()[1]), server=app.title)
             server.run(sockets=[listener])
     log_event("stopped")
+
+
+def _proxy_test(app: FastAPI, http: Http) -> Callable[[str], bool]:
+    """Whether uvicorn would believe an address's X-Forwarded-For."""
+    trusted = ProxyHeadersMiddleware(app, http.proxy_addresses).trusted_hosts  # type: ignore[arg-type]
+    return lambda address: http.behind_proxy and address in trusted
 
 
 def _configure(app: FastAPI, http: Http, folder: Path) -> uvicorn.Config:

@@ -12,11 +12,11 @@ from flwr.app import ConfigRecord, Message, Metadata, RecordDict
 from bioauth_protocol.http.client import Client, Unreachable
 from bioauth_protocol.records import decode_record
 from bioauth_protocol.wire import attach, detach, digest
-from bioauth_server.flower import client_app, link
+from bioauth_server.flower import client_app, mailbox_client
 from bioauth_server.flower.answers import answer_all
-from bioauth_server.flower.link import MailboxClient
+from bioauth_server.flower.encoding import pack, unpack
 from bioauth_server.flower.mailbox import MAX_BATCH_REQUESTS, Answer, Mailbox, RelayedRequest
-from bioauth_server.flower.parcel import pack, unpack
+from bioauth_server.flower.mailbox_client import MailboxClient
 from tests.e2e.servers.deployment import Deployment
 from tests.e2e.servers.processes import PATIENCE_SECONDS, free_ports
 from tests.federation.refusal import refused
@@ -51,7 +51,7 @@ def request(method, target):
 
 
 def test_one_trip_brings_the_log_and_its_attachments(tmp_path, central, monkeypatch):
-    monkeypatch.setattr(link, "_FRESH_SECONDS", PATIENCE_SECONDS)
+    monkeypatch.setattr(mailbox_client, "_FRESH_SECONDS", PATIENCE_SECONDS)
     client = MailboxClient(tmp_path)
     lines = in_one_trip(tmp_path, central, lambda: client.log_page(0))
     state = decode_record(lines[0]).state
@@ -65,7 +65,7 @@ def test_one_trip_brings_the_log_and_its_attachments(tmp_path, central, monkeypa
 
 def test_a_site_that_is_cut_off_does_not_take_an_old_page_for_news(tmp_path, central, monkeypatch):
     """It would go on logging in keys that have been revoked."""
-    monkeypatch.setattr(link, "_FRESH_SECONDS", 0)
+    monkeypatch.setattr(mailbox_client, "_FRESH_SECONDS", 0)
     client = MailboxClient(tmp_path)
     in_one_trip(tmp_path, central, lambda: client.log_page(0))
     client._timeout = 0.2

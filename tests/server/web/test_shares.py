@@ -105,7 +105,10 @@ def test_behind_a_proxy_each_client_has_a_share_and_the_proxy_has_no_limit(tmp_p
 def test_a_full_server_closes_an_idle_socket_of_the_address_that_holds_most(hold, monkeypatch):
     monkeypatch.setattr(listening, "MAX_CONNECTIONS", 4)
     bound = socket.create_server(("127.0.0.1", 0))
-    with listening.Listener(bound, 1.0, (), lambda: None) as listener, ExitStack() as stack:
+    with (
+        listening.Listener(bound, 1.0, lambda _: False, lambda: None) as listener,
+        ExitStack() as stack,
+    ):
 
         def connect(source):
             (connection,) = hold(listener.getsockname()[1], 1, source=source)

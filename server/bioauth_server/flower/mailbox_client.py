@@ -57,15 +57,15 @@ class MailboxClient(Client):
                 "the same mailbox, and that 'flwr list' shows the run as running."
             ) from None
         stream = io.BytesIO(attached)
-        body, *news = [stream.read(size) for size in answer.parts] or [b""]
-        self._keep(request.log_start, b"".join(news[:1]), news[1:])
+        body, *prefetched = [stream.read(size) for size in answer.parts] or [b""]
+        self._cache(request.log_start, b"".join(prefetched[:1]), prefetched[1:])
         if answer.status != httpx.codes.OK:
             raise self._refusal(httpx.Response(answer.status), body)
         if len(body) > limit:
             raise Refused("too_large", f"{self.url} answered with over {limit:,} bytes.")
         return body
 
-    def _keep(self, start: int, page: bytes, attachments: list[bytes]) -> None:
+    def _cache(self, start: int, page: bytes, attachments: list[bytes]) -> None:
         if attachments:
             self._attachments = {digest(data): data for data in attachments}
         lines = page.splitlines()
