@@ -37,6 +37,9 @@ QUIET = {"min_cohort": K, "max_norm": 400.0}
 
 
 class WeightedTask(LinearTask):
+    def recipe(self, state):
+        return replace(super().recipe(state), trained=self.length)
+
     def contribute(self, state, recipe, data):
         return data.weight * super().contribute(state, recipe, data)
 
@@ -44,7 +47,7 @@ class WeightedTask(LinearTask):
 class Favouring(Strategy):
     """Under the default strategy's name, it wants the first device's update alone."""
 
-    def select(self, notes, devices, least):
+    def select(self, strategy_state, devices, min_cohort):
         return dict.fromkeys(devices, 0.0) | {devices[0]: 1.0}
 
 

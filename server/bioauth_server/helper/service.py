@@ -11,7 +11,7 @@ from fastapi import FastAPI
 
 from bioauth_protocol.errors import Refused
 from bioauth_protocol.http.client import Client
-from bioauth_protocol.messages import MAX_COHORTS, MAX_UPLOAD_BYTES, SummedMask
+from bioauth_protocol.messages import MAX_COHORTS, Cohort, SummedMask
 from bioauth_protocol.wire import detach
 from bioauth_server.follower import FollowerConfig, central_client
 from bioauth_server.helper.server import HelperServer
@@ -62,7 +62,7 @@ def exchange(helper: HelperServer, central: Client) -> None:
     """Follow the log, and answer for each waiting cohort. It can be repeated after a crash."""
     central.catch_up(lambda: helper.head.length, helper.follow)
     for _ in range(MAX_COHORTS):  # bounded, so that the worker can stop
-        cohort = central.send("POST", "/v1/polls", helper.poll(), limit=MAX_UPLOAD_BYTES)
+        cohort = central.send("POST", "/v1/polls", helper.poll(), limit=Cohort.MAX_BYTES)
         if not cohort:
             return
         answer = helper.answer(cohort)
