@@ -26,6 +26,7 @@ from bioauth_protocol.records import decode_record
 from bioauth_protocol.signing import sign
 from bioauth_protocol.wire import attach, detach, digest
 from bioauth_server.central.keys import Keys
+from bioauth_server.edge.server import EdgeServer
 from tests.federation.fleet import POLICY, TERMS
 from tests.federation.linear import LinearTask
 from tests.federation.refusal import refused
@@ -250,6 +251,18 @@ def test_with_no_independent_helper_both_servers_together_open_an_update(make_fl
     loot = Loot(distinct_wearers(make_fleet))
     assert not loot.opens_target()
     assert loot.opens_target(loot.target_mask(loot.secret.mask_key))
+
+
+@pytest.mark.parametrize("helpers", [0, 1])
+def test_an_edge_server_of_the_central_operators_own_is_stopped_only_by_a_helper(
+    make_fleet, helpers
+):
+    fleet = distinct_wearers(make_fleet, helpers=helpers)
+    fleet.central.revoke(fleet.edges[0].id)
+    fleet.edges.insert(0, EdgeServer(fleet.folder / "own", fleet.central.federation))
+    fleet.central.register_edge(fleet.edges[0].public_key)
+    loot = Loot(fleet)
+    assert loot.opens_target(loot.target_mask(loot.secret.mask_key)) == (helpers == 0)
 
 
 def test_with_a_helper_all_that_both_servers_ever_had_opens_no_update(make_fleet):
