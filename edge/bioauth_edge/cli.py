@@ -216,7 +216,9 @@ def forget(arguments: Namespace) -> Outcome:
         probe,
         recovery_code=code,
         recordings=arguments.ids,
+        fedur=arguments.fedur,
         noised=not arguments.unnoised,
+        via=arguments.via,
         wait=arguments.wait,
     )
     if report.record is None:

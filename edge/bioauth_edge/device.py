@@ -9,8 +9,8 @@ import numpy as np
 
 from bioauth.internal.arrays import Floats, Ints, Tensors
 from bioauth.internal.errors import InputError
-from bioauth_edge.device_state import Asked, Journal, Memory, Outbox
-from bioauth_edge.erasure_request import Ascent, Wish, paid_ascent, signed_request
+from bioauth_edge.device_state import Journal, Memory, Outbox, PendingErasure
+from bioauth_edge.erasure_request import Ascent, AscentInput, paid_ascent, signed_request
 from bioauth_edge.ledger import Ledger, Spent, spent
 from bioauth_edge.policy import Policy
 from bioauth_models.tasks.base import LocalData, Task
@@ -20,7 +20,7 @@ from bioauth_protocol.crypto.randomness import poisson_sample
 from bioauth_protocol.erasure_request import row_of
 from bioauth_protocol.errors import Refused
 from bioauth_protocol.messages import Acknowledgement, Invite, JoinRequest, Receipt, join_mac
-from bioauth_protocol.records import Erasure, Genesis, Plan, Record, Result, Upgrade
+from bioauth_protocol.records import Erasure, Genesis, Plan, Record, Result, Upgrade, is_restart
 from bioauth_protocol.reports import noised_report, split_update
 from bioauth_protocol.signing import Signer, check_signature, sign
 from bioauth_protocol.updates import make_update
@@ -92,7 +92,7 @@ class Device:
     def follow(self, lines: Iterable[bytes], fetch: Fetch) -> None:
         """Verify records in order, and step the model. Those before a refused one are kept.
 
-        A missing attachment is forgiven only if `lines` go on to an erasure, which explains it.
+        A missing attachment is forgiven only if `lines` go on to a state to restart from.
         """
         with self._journal.locked() as before:
             memory, head, missing = self._stamped(before), _joined(before), None
@@ -103,7 +103,7 @@ class Device:
                         memory = replace(memory, helpers=tuple(each.id for each in head.helpers))
                     if isinstance(record, Erasure):
                         memory = self._collect(memory, record)
-                    elif missing:
+                    if missing and not is_restart(record):
                         continue
                     missing = self._take(earlier, head, record, fetch)
                     if not missing:
@@ -122,9 +122,13 @@ class Device:
         *,
         anchor: Floats,
         key: Signer,
+        fedur: bool = False,
         noised: bool = True,
     ) -> None:
-        """Retire these recordings, and keep a signed request for `requests` to give."""
+        """Retire these recordings, and keep a signed erasure request for `requests` to give.
+
+        The beats are used only for a FedUR ascent, which `fedur` or `noised=False` asks for.
+        """
         with self._journal.locked() as memory:
             head, ledger = _joined(memory), memory.ledger
             fresh = {
@@ -135,22 +139,24 @@ class Device:
             if memory.id not in (None, digest(key.public_key)):
                 raise Refused("not_joined", "Another key joined. Ask the operator to forget it.")
             ascent = Ascent()
-            if head.state:
-                wish = Wish(level, fresh, anchor, noised)
+            if head.state and (fedur or not noised):
+                asked = AscentInput(level, fresh, anchor, noised)
                 ascent, ledger = paid_ascent(
-                    self._task, self._policy, ledger, self._state(head), wish
+                    self._task, self._policy, ledger, self._state(head), asked
                 )
             request, message = signed_request(head.federation, level, ascent, key)
+            leaves = level != "recordings"
+            # Leaving covers every recording, and a revoked key's other requests would be refused.
+            earlier = () if leaves else memory.asked
             changed = replace(
                 memory,
                 ledger=replace(ledger, forgotten=(*ledger.forgotten, *fresh)),
-                asked=(*memory.asked, Asked(request.order, self._journal.files.put(message))),
+                asked=(*earlier, PendingErasure(request.order, self._journal.files.put(message))),
             )
-            leaves = level != "recordings"
             self._journal.save(replace(changed, leaving=True, outbox=None) if leaves else changed)
 
     def requests(self) -> list[bytes]:
-        """Those to be forgotten whose record the log hasn't shown yet. Send them until it has."""
+        """The erasure requests whose record the log hasn't shown yet. Send them until it has."""
         with self._journal.locked() as memory:
             return [self._journal.files.get(asked.message) for asked in memory.asked]
 
@@ -225,7 +231,7 @@ class Device:
             if isinstance(record, Result) and record.opening:
                 state = check_result(self._state(head), head.open_plan(), record, fetch)
                 self._journal.files.put(encode_state(state))
-            elif following.state != head.state or isinstance(record, Erasure):  # from no sum
+            elif following.state != head.state or is_restart(record):  # follows from no sum
                 self._journal.files.put(fetch_checked(fetch, following.state))
         except Refused as refusal:
             if refusal.code != "missing_attachment":

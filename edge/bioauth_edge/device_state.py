@@ -25,8 +25,8 @@ class Outbox:
 
 
 @dataclass(frozen=True)
-class Asked:
-    """A request to be forgotten whose record hasn't come."""
+class PendingErasure:
+    """An erasure request whose record hasn't come."""
 
     order: Digest
     message: Digest
@@ -41,7 +41,7 @@ class Memory(Message):
     id: Digest | None = None
     """Of the key that last asked to join."""
     outbox: Outbox | None = None
-    asked: tuple[Asked, ...] = ()
+    asked: tuple[PendingErasure, ...] = ()
     leaving: bool = False
     helpers: tuple[Digest, ...] | None = None
     """Pinned by the invite, or else by the log's upgrade. None in an unprotected federation."""

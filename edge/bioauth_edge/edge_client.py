@@ -111,7 +111,7 @@ class Link:
             self.installed = True
 
     def send_requests(self) -> str | None:
-        """Send each request to be forgotten that has no record yet. Returns why one didn't go."""
+        """Send each erasure request that has no record yet. Returns why one didn't go."""
         for message in self.device.requests():
             try:
                 self._client.send("POST", "/v1/erasures", message)

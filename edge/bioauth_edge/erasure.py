@@ -1,8 +1,8 @@
-"""A wearer's way through being forgotten. Each step can be repeated after a crash."""
+"""The device's steps of an erasure. Each can be repeated after a crash."""
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -10,9 +10,10 @@ import numpy as np
 
 from bioauth import Authenticator
 from bioauth.internal.errors import BioAuthError, InputError, UnknownUser
-from bioauth_edge.membership import Home
+from bioauth_edge.membership import Home, Membership
 from bioauth_edge.training_data import StoredBeats, TrainingData
 from bioauth_protocol.erasure_record import describe, read_erasure
+from bioauth_protocol.http.address import checked_url
 from bioauth_protocol.wire import digest
 
 if TYPE_CHECKING:
@@ -21,19 +22,38 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class ErasureReport:
+    """How far `Member.forget` has got.
+
+    Attributes:
+        status: "unsent" while no server has the request, "waiting" until the open round ends, and
+            "done" once the signed record has come. The record states a deadline for the rest.
+        message: The same for a person, with what the record says.
+        record: The signed record, for the person to keep and for `bioauth audit --erasure`.
+    """
+
     status: Literal["unsent", "waiting", "done"]
     message: str
     record: Path | None
-    """The signed record, for the person to keep and for `bioauth audit --erasure`."""
 
 
-def ask(
+def routed(home: Home, via: str | None) -> Membership | None:
+    """The membership, pointed at `via` if that is given. The log's signatures vouch for any URL."""
+    membership = home.membership()
+    if membership is None or via is None:
+        return membership
+    url = checked_url(via)
+    home.routes.unlink(missing_ok=True)  # or the client would start from a remembered address
+    return replace(membership, url=url)
+
+
+def sign_request(
     link: "Link",
     entries: Sequence[StoredBeats],
     unlock: "Unlock",
     *,
     level: str,
     ids: Sequence[str],
+    fedur: bool,
     noised: bool,
 ) -> None:
     """Sign the request and keep it, unless that was done before. It needs no network."""
@@ -47,13 +67,14 @@ def ask(
     names = [name for name in ids or held if name not in ledger.forgotten]
     if level == "recordings" and not names:
         return
-    with suppress(BioAuthError):  # an ascent from an older model is better than none
-        link.catch_up()
+    if fedur or not noised:
+        with suppress(BioAuthError):  # an ascent from an older model is better than none
+            link.catch_up()
     beats = {name: held[name].beats if name in held else np.zeros(0) for name in names}
     anchors = [held[name].anchor for name in names if name in held]
     with unlock() as key:
         anchor = np.concatenate(anchors or [np.zeros(0)])
-        device.forget(level, beats, anchor=anchor, key=key, noised=noised)
+        device.forget(level, beats, anchor=anchor, key=key, fedur=fedur, noised=noised)
 
 
 def erase_locally(link: "Link", home: Home, auth: Authenticator, user: str) -> None:
@@ -76,7 +97,10 @@ def wait_for_record(link: "Link", home: Home, polls: Iterable[None]) -> ErasureR
     """Send the requests, and follow the log until their records come or `polls` run out."""
     device = link.device
     if problem := link.send_requests():
-        kept = "The request is signed and kept, but hasn't arrived. Repeat this to send it."
+        kept = (
+            "The request is signed and kept, but hasn't arrived. Repeat this to send it: that "
+            "needs no key. If the servers have moved, name one with --via URL."
+        )
         return ErasureReport("unsent", f"{problem} {kept}", None)
     for _ in polls:
         if device.requests():
@@ -88,13 +112,14 @@ def wait_for_record(link: "Link", home: Home, polls: Iterable[None]) -> ErasureR
                 device.leave()
             return report(home)
     text = (
-        "The central server has the request, and carries it out when the open round ends. "
+        "The central server has the request, and signs its record when the open round ends. "
         "Repeat this to collect the record."
     )
     return ErasureReport("waiting", text, None)
 
 
 def report(home: Home) -> ErasureReport:
+    """The latest erasure whose record has come."""
     if not (records := home.records()):
-        raise InputError("These recordings were retired before, and their record isn't here.")
+        raise InputError("These recordings were erased before, and their record isn't here.")
     return ErasureReport("done", describe(read_erasure(records[-1])), records[-1])

@@ -1,4 +1,4 @@
-"""Making a device's request to be forgotten: the ascent, what it costs, and the signature."""
+"""Making a device's erasure request: any FedUR ascent, what that costs, and the signature."""
 
 import secrets
 from collections.abc import Mapping
@@ -12,18 +12,19 @@ from bioauth_edge.policy import Policy
 from bioauth_models.accounting import noise_for
 from bioauth_models.tasks import LocalData, Task
 from bioauth_models.unlearning import get_unlearner
-from bioauth_models.unlearning.ascent import ascend
-from bioauth_protocol.erasure_request import ForgetRequest, encode_ascent
+from bioauth_protocol.erasure_request import ErasureRequest, encode_ascent
 from bioauth_protocol.records import Terms
 from bioauth_protocol.signing import Signer, sign
 from bioauth_protocol.wire import attach, digest
 
-_AS_GOOD_AS_NONE = 1e-3
-"""The least noise that a ledger can hold. It marks an unnoised ascent with an ε past any budget."""
+_MIN_NOISE = 1e-3
+"""A ledger can't store zero noise, so an unnoised ascent gets this, and an ε past any budget."""
 
 
 @dataclass(frozen=True)
-class Wish:
+class AscentInput:
+    """What a device is to run an ascent on."""
+
     level: str
     recordings: Mapping[str, Floats]
     """Beats by id. Those of a recording that has expired are empty."""
@@ -38,30 +39,35 @@ class Ascent:
 
 
 def paid_ascent(
-    task: Task, policy: Policy, ledger: Ledger, state: Tensors, wish: Wish
+    task: Task, policy: Policy, ledger: Ledger, state: Tensors, asked: AscentInput
 ) -> tuple[Ascent, Ledger]:
-    """An empty ascent where one would do no good, or the reserve is gone."""
-    unlearner, noised = get_unlearner(task), wish.noised
-    used = {name: each for name, each in wish.recordings.items() if ledger.of(name) and len(each)}
-    if unlearner is None or not used or (wish.level == "person" and unlearner.rows(state)):
+    """The ascent, and the ledger that paid for it.
+
+    It is empty if the recordings never trained, the task has no FedUR, or the reserve is spent.
+    """
+    unlearner, noised = get_unlearner(task), asked.noised
+    used = {name: each for name, each in asked.recordings.items() if ledger.of(name) and len(each)}
+    if unlearner is None or not used or (asked.level == "person" and unlearner.rows(state)):
         return Ascent(), ledger
+    from bioauth_models.unlearning.fedur import ascend  # needs torch, unlike a plain erasure
+
+    beats = np.concatenate(list(used.values()))
     whole_person = policy.privacy_unit == "person"
     noise = noise_for(policy.reserve, policy.delta, rounds=unlearner.steps)
     terms = Terms(
-        noise=noise if noised else _AS_GOOD_AS_NONE,
+        noise=noise if noised else _MIN_NOISE,
         min_cohort=1,
         sampling_rate=1.0,
         privacy_unit=policy.privacy_unit,
-        max_norm=1.0,
+        max_norm=1.0 if whole_person else float(len(beats)),
     )
     # A recording is forgotten only once, so its reserve is always there. A person has just one.
     if noised and whole_person and ledger.reserve_used:
         return Ascent(), ledger
-    beats = np.concatenate(list(used.values()))
     move = ascend(
         unlearner,
         state,
-        LocalData(beats, np.zeros(len(beats), dtype=int), wish.anchor),
+        LocalData(beats, np.zeros(len(beats), dtype=int), asked.anchor),
         noise=noise if noised else None,
         max_norm=1.0 if noised and whole_person else None,
     )
@@ -73,8 +79,8 @@ def paid_ascent(
 
 def signed_request(
     federation: bytes, level: str, ascent: Ascent, key: Signer
-) -> tuple[ForgetRequest, bytes]:
-    request = ForgetRequest(
+) -> tuple[ErasureRequest, bytes]:
+    request = ErasureRequest(
         federation=federation,
         device=digest(key.public_key),
         level=level,

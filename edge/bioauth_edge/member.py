@@ -218,13 +218,35 @@ class Member:
         *,
         recovery_code: str | None = None,
         recordings: Sequence[str] = (),
+        fedur: bool = False,
         noised: bool = True,
+        via: str | None = None,
         wait: float = 0,
     ) -> ErasureReport:
-        """Have the federation forget some "recordings", this "device", or the "person".
+        """Ask the federation for an erasure.
 
-        The last two also erase the enrolment, at once. Repeat it until the report's status is
-        "done": that is safe, and needs no key.
+        By a deadline that the signed record states, the model is rewound to before this device
+        first contributed, and the sums that held its data are deleted. Repeat the call until the
+        report's status is "done": that is safe, and needs no key.
+
+        Args:
+            level: "recordings", "device" or "person". The last two also revoke the key and erase
+                the enrolment, at once.
+            probe: A fresh recording, to unlock the key the first time.
+            recovery_code: Or else the recovery code.
+            recordings: For the level "recordings": their ids.
+            fedur: Also send a FedUR ascent, which changes the model ahead of the rewind. It is
+                approximate, needs the extra `train`, and spends the privacy reserve.
+            noised: If False, send that ascent with no noise. Both servers can then read it.
+            via: The URL of an edge server or the central server, if no known one answers.
+            wait: How many seconds to wait for the record.
+
+        Returns:
+            How far the erasure has got, and the record's path once it has come.
+
+        Raises:
+            InputError: The level is unknown, or doesn't fit `recordings`; or the key is needed.
+            Refused: The wearer is in no federation.
         """
         ids, deadline = [recordings] if isinstance(recordings, str) else recordings, _deadline(wait)
         if level not in LEVELS or (level == "recordings") != bool(ids):
@@ -232,10 +254,12 @@ class Member:
         home = self._home
         if home.membership() is None and home.records() and not self._is_enrolled():
             return erasure.report(home)
-        with self._link(home.membership()) as link:
+        with self._link(erasure.routed(home, via)) as link:
             if not link.device.is_leaving:
                 unlock = partial(self._unlock, probe, recovery_code)
-                erasure.ask(link, self._entries(), unlock, level=level, ids=ids, noised=noised)
+                erasure.sign_request(
+                    link, self._entries(), unlock, level=level, ids=ids, fedur=fedur, noised=noised
+                )
             erasure.erase_locally(link, home, self._auth, self._user)
             return erasure.wait_for_record(link, home, _polls(deadline))
 

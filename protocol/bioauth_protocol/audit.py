@@ -1,8 +1,10 @@
 """Rechecking a whole log with no secret, and with a second implementation of ECDSA."""
 
 import hashlib
+import time
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -13,10 +15,17 @@ from bioauth.internal.errors import InputError
 from bioauth_protocol import verification
 from bioauth_protocol.attachments import ATTACHMENTS_FOLDER, LOG_FILE, Attachments, decode_state
 from bioauth_protocol.chain import Head, advance
-from bioauth_protocol.erasure_record import check_erased_state, check_erasure
+from bioauth_protocol.erasure_progress import ErasureProgress
+from bioauth_protocol.erasure_record import (
+    check_erased_state,
+    check_erasure,
+    check_unlearning,
+    iso_time,
+)
 from bioauth_protocol.errors import Refused
 from bioauth_protocol.messages import Cohort
 from bioauth_protocol.records import (
+    Deletion,
     Erasure,
     Genesis,
     Opening,
@@ -28,7 +37,9 @@ from bioauth_protocol.records import (
     Result,
     Rollback,
     Succession,
+    Unlearning,
     decode_record,
+    is_restart,
 )
 from bioauth_protocol.registry import RegisteredDevice, active_edge, changed_member
 from bioauth_protocol.signing import check_signature
@@ -46,15 +57,34 @@ class AuditReport:
     signed_only: Counter[str] = field(default_factory=Counter)
     """By type, the records that rest on the central server's signature."""
     erasures: list[Erasure] = field(default_factory=list)
+    progress: ErasureProgress = field(default_factory=ErasureProgress)
     erased_rounds: int = 0
-    """Before the last erasure. Their records were checked, but their sums are gone."""
+    """Their records were checked, but their sums and receipts have been deleted."""
+    erased_updates: int = 0
+    """What those rounds claim."""
+    unchecked_unlearnings: list[Unlearning] = field(default_factory=list)
+    """Those that kept rounds or states which have been deleted since."""
     fault: Refused | None = None
     line: int | None = None
     """The line at fault, counted from 1."""
 
 
-def audit_folder(folder: Path, *, expect: bytes | None = None) -> AuditReport:
-    """Audit `folder`. `expect` is the id of a record, learnt elsewhere, that it must hold."""
+def audit_folder(
+    folder: Path, *, expect: bytes | None = None, now: float | None = None
+) -> AuditReport:
+    """Check a copy of a log and its attachments.
+
+    Args:
+        folder: As `bioauth fetch-log` writes it.
+        expect: The id of a record, learnt elsewhere, that the log must hold.
+        now: The time to hold erasures' deadlines to. By default, this machine's.
+
+    Returns:
+        What held, and the first fault if there is one.
+
+    Raises:
+        InputError: The folder holds no log.
+    """
     if not (folder / LOG_FILE).is_file():
         raise InputError(f"{folder} has no {LOG_FILE}. Pass the folder that holds the log.")
     auditor = _Auditor(Attachments(folder / ATTACHMENTS_FOLDER), _checkpoint(folder / LOG_FILE))
@@ -70,6 +100,7 @@ def audit_folder(folder: Path, *, expect: bytes | None = None) -> AuditReport:
         auditor.check_nothing_is_left()
         if not found:
             raise Refused("cut_short", "The expected record isn't here: the log is cut or forked.")
+        auditor.check_deadlines(time.time() if now is None else now)
     except Refused as fault:
         report.fault = fault
     return report
@@ -96,9 +127,14 @@ def _lines(path: Path) -> Iterator[bytes]:
 
 
 def _checkpoint(path: Path) -> int:
-    """The index of the last erasure. A line that only looks like one fails when it is reached."""
-    mark = f'"type":"{Erasure.TYPE}"'.encode()
-    return max((index for index, line in enumerate(_lines(path)) if mark in line), default=0)
+    """The index before which attachments are deleted. A forged line fails when it is reached."""
+    marks, checkpoint = [f'"type":"{kind.TYPE}"'.encode() for kind in (Erasure, Deletion)], 0
+    for line in (line for line in _lines(path) if any(mark in line for mark in marks)):
+        with suppress(Refused):
+            match decode_record(line[:-1]):
+                case Erasure(deadline=0, index=index) | Deletion(before=index):
+                    checkpoint = max(checkpoint, index)
+    return checkpoint
 
 
 class _Auditor:
@@ -113,37 +149,39 @@ class _Auditor:
         self._reached: set[tuple[int, bytes]] = set()
         """Rounds and their states, less those that were erased."""
         self._promotions: list[Promotion] = []
+        self._unlearnings: set[int] = set()
 
     def check(self, record: Record) -> None:
         before = self.report.head or Head(federation=record.id)
         head = advance(before, record, verify_with_ecdsa)
         kept = record.index == 0 or record.index >= self._checkpoint
-        if record.index == self._checkpoint > 0 and not isinstance(record, Erasure):
-            raise Refused("bad_erasure", "The line poses as an erasure.")
         (self._named if kept else self._erased).update(record.attachments)
         for name in record.attachments if kept else ():
             self._attachments.get(name)
         if member := changed_member(record, self._members.get):
             self._members[member.id] = member
-        if isinstance(record, Genesis):
-            self._state = decode_state(self._attachments.get(record.state))
-            self._first, self._reached = record.state, {(0, record.state)}
-        if isinstance(record, Result):
-            self._check_round(before.open_plan(), record, kept=kept)
-        if isinstance(record, Erasure):
-            self._check_erasure(record, head, kept=kept)
-        if isinstance(record, Promotion):
-            self._check_promotion(record)
-        if isinstance(record, Rollback):
-            self._check_rollback(record, head, kept=kept)
+        self._check_by_type(record, before, head, kept=kept)
         if isinstance(record, Release | Succession | Restoration | Erasure):
             self.report.signed_only[record.TYPE] += 1
+        self.report.progress.follow(record)
         self.report.head = head
+
+    def check_deadlines(self, now: float) -> None:
+        deadlines = [promise.erasure.deadline for promise in self.report.progress.pending]
+        if overdue := [deadline for deadline in deadlines if deadline < now]:
+            raise Refused(
+                "overdue",
+                f"Erasures that are past their deadline: {len(overdue)}. The sums and models that "
+                f"hold the data were to be deleted by {iso_time(min(overdue))}. If this copy is "
+                "older than that, fetch the log again, into the same folder.",
+            )
 
     def check_nothing_is_left(self) -> None:
         if self.report.head is None:
             raise Refused("cut_short", "The log is empty.")
-        strays = self._attachments.names() - self._named
+        for model in self.report.head.models:
+            self._attachments.get(model)
+        strays = self._attachments.names() - self._named - set(self.report.head.models)
         if left := strays & self._erased:
             raise Refused(
                 "not_erased", f"{len(left)} attachments from before an erasure are still here."
@@ -155,14 +193,48 @@ class _Auditor:
                 "or the folder mixes two logs.",
             )
 
+    def _check_by_type(self, record: Record, before: Head, head: Head, *, kept: bool) -> None:
+        match record:
+            case Genesis():
+                self._state = decode_state(self._attachments.get(record.state))
+                self._first, self._reached = record.state, {(0, record.state)}
+            case Result():
+                self._check_round(before.open_plan(), record, kept=kept)
+            case Erasure():
+                self._check_erasure(record, head, kept=kept)
+            case Unlearning():
+                self._check_unlearning(record, head, kept=kept)
+            case Deletion() if record.before not in self._unlearnings:
+                raise Refused("bad_erasure", "The deletion doesn't name an unlearning record.")
+            case Promotion():
+                self._check_promotion(record)
+            case Rollback():
+                self._check_rollback(record, head, kept=kept)
+        lineage = self.report.progress.lineage
+        if isinstance(record, Release) and head.unlearned and not lineage.may_release(record.state):
+            raise Refused("erased", "The record releases a model that an erasure discarded.")
+
     def _check_erasure(self, erasure: Erasure, head: Head, *, kept: bool) -> None:
         check_erasure(erasure, head, self._members.get, verify_with_ecdsa)
-        if kept:
+        if erasure.order in self.report.progress.records:
+            raise Refused("bad_erasure", "The order has had an erasure record before.")
+        if kept and is_restart(erasure):
             self._state = decode_state(self._attachments.get(erasure.state))
             first = decode_state(self._attachments.get(self._first))
             check_erased_state(erasure, head, first, self._state)
-        self._reached = {(0, self._first), (self._last_round, erasure.state)}
+        if not erasure.deadline:
+            self._reached = {(0, self._first)}
+        self._reached.add((self._last_round, erasure.state))
         self.report.erasures.append(erasure)
+
+    def _check_unlearning(self, record: Unlearning, head: Head, *, kept: bool) -> None:
+        progress, fetch = self.report.progress, self._attachments.get
+        if not check_unlearning(record, progress, head, self._members.get, fetch):
+            self.report.unchecked_unlearnings.append(record)
+        if kept:
+            self._state = decode_state(fetch(record.state))
+        self._reached.add((self._last_round, record.state))
+        self._unlearnings.add(record.index)
 
     def _check_promotion(self, promotion: Promotion) -> None:
         if promotion.release != len(self._promotions) + 1:
@@ -189,6 +261,7 @@ class _Auditor:
         self._reached.add((result.round, result.state))
         if not kept:
             self.report.erased_rounds += 1
+            self.report.erased_updates += result.opening.devices if result.opening else 0
             return
         if result.opening:
             self._check_cohorts(plan, result.opening)

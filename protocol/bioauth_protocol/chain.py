@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from bioauth_protocol.errors import Refused
 from bioauth_protocol.records import (
     MAX_HELPERS,
+    Deletion,
     EdgeRegistration,
     Erasure,
     Genesis,
@@ -19,6 +20,7 @@ from bioauth_protocol.records import (
     Revocation,
     Rollback,
     Succession,
+    Unlearning,
     Upgrade,
     decode_record,
 )
@@ -49,12 +51,19 @@ class Head(Message):
     model: Digest = b""
     """The ONNX attachment that devices should authenticate with, once there is a release."""
     erased: int = 0
-    """The index of the latest erasure, if any."""
+    """The index of the record before which attachments have been deleted, if any."""
+    unlearned: int = 0
+    """The index of the latest record that took data out of the model, if any."""
     removed: tuple[int, ...] = ()
     """The labels of the people whose roster rows are gone."""
     protected: bool = False
     """Whether every plan from here on must have masks."""
     helpers: tuple[Helper, ...] = ()
+
+    @property
+    def models(self) -> tuple[bytes, ...]:
+        """The ONNX attachments in service, which no deletion removes."""
+        return (self.model,) if self.model else ()
 
     def open_plan(self, plan_id: bytes | None = None) -> Plan:
         if self.plan is None:
@@ -133,15 +142,15 @@ def _apply(head: Head, record: Record) -> Head:
 
 
 def _take_on_signature(head: Head, record: Record) -> Head:
-    if isinstance(record, Rollback | Restoration | Erasure) and head.plan:
-        raise Refused("bad_record", f"Round {head.round} must end before a {record.TYPE}.")
+    if isinstance(record, Erasure | Unlearning | Deletion):
+        return _apply_erasure_step(head, record)
+    if isinstance(record, Rollback | Restoration):
+        _check_between_rounds(head, record)
     match record:
         case Promotion():
             if record.replaces != head.release or record.release <= head.release:
                 raise Refused("bad_record", f"The promotion doesn't follow release {head.release}.")
             return replace(head, release=record.release, model=record.model)
-        case Erasure():
-            return _erase(head, record)
         case Rollback():
             if record.release == 0 and head.removed:
                 raise Refused("erased", "The start has rows for people who have been forgotten.")
@@ -155,14 +164,34 @@ def _take_on_signature(head: Head, record: Record) -> Head:
     return head
 
 
+def _check_between_rounds(head: Head, record: Record) -> None:
+    if head.plan:
+        raise Refused("bad_record", f"Round {head.round} must end before a {record.TYPE}.")
+
+
+def _apply_erasure_step(head: Head, record: Erasure | Unlearning | Deletion) -> Head:
+    if isinstance(record, Deletion):
+        if not head.erased < record.before <= head.unlearned:
+            raise Refused("bad_erasure", "The deletion doesn't follow an unlearning.")
+        return replace(head, erased=record.before)
+    _check_between_rounds(head, record)
+    if isinstance(record, Unlearning):
+        return replace(head, state=record.state, unlearned=record.index)
+    return _erase(head, record)
+
+
 def _erase(head: Head, erasure: Erasure) -> Head:
-    """Every release so far goes with the rest, so none is current until the next promotion."""
+    if erasure.method == "rewind":
+        if erasure.state != head.state:
+            raise Refused("forged_model", "The erasure changes the model, but names no method.")
+        return head
     if erasure.label in head.removed:
         raise Refused("bad_erasure", "That person's row was removed before.")
     removed = head.removed if erasure.label is None else (*head.removed, erasure.label)
-    return replace(
-        head, state=erasure.state, erased=erasure.index, removed=removed, release=0, model=b""
-    )
+    head = replace(head, state=erasure.state, removed=removed)
+    if not erasure.deadline:  # the first release deleted everything at once
+        return replace(head, erased=erasure.index, release=0, model=b"")
+    return replace(head, unlearned=erasure.index, model=erasure.model or head.model)
 
 
 def _open_round(head: Head, plan: Plan) -> Head:

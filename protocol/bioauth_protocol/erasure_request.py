@@ -1,4 +1,4 @@
-"""A device's request to be forgotten, and the ascent that travels behind it."""
+"""A device's erasure request, and the FedUR ascent that may be attached to it."""
 
 import secrets
 from dataclasses import dataclass, replace
@@ -20,7 +20,7 @@ MAX_REQUEST_BYTES = 1024 + _SALT_BYTES + MAX_VALUES * _VALUE_TYPE.itemsize
 
 
 @dataclass(frozen=True, kw_only=True)
-class ForgetRequest(Signed):
+class ErasureRequest(Signed):
     """Device to central server. The erasure record quotes it, so it names no recording."""
 
     TYPE = "forget-request"
@@ -29,7 +29,7 @@ class ForgetRequest(Signed):
     level: str
     nonce: Annotated[bytes, 16]
     ascent: Digest | None = None
-    """The hash of the payload, if the device had beats to run an ascent on."""
+    """The hash of the payload, if the request carries an ascent."""
     epsilon: float | None = None
     """What the ascent cost. None if it is unnoised."""
 
@@ -39,7 +39,7 @@ class ForgetRequest(Signed):
 
     @property
     def order(self) -> bytes:
-        """Names its erasure. A key can leave only once, so a second attempt names the same."""
+        """The erasure's id. A key can leave only once, so a second attempt has the same id."""
         if self.level == "recordings":
             return digest(encode(replace(self, signature=b"")))
         return digest(canonical_json(["leave", self.device.hex()]))
@@ -50,9 +50,9 @@ def encode_ascent(ascent: Floats) -> bytes:
     return secrets.token_bytes(_SALT_BYTES) + ascent.astype(_VALUE_TYPE).tobytes()
 
 
-def open_request(message: bytes) -> tuple[ForgetRequest, Floats | None]:
+def open_request(message: bytes) -> tuple[ErasureRequest, Floats | None]:
     """The request, whose signature the caller checks, and its ascent, checked to be in the ball."""
-    request, payload = detach(ForgetRequest, message)
+    request, payload = detach(ErasureRequest, message)
     if (digest(payload) if payload else None) != request.ascent:
         raise Refused("bad_ascent", "The ascent isn't the one that the request names.")
     if not payload:

@@ -13,21 +13,30 @@ from bioauth_protocol.attachments import (
     Fetch,
     fetch_checked,
 )
-from bioauth_protocol.records import Erasure, Genesis, Record, decode_record
+from bioauth_protocol.records import Deletion, Erasure, Genesis, Record, Release, decode_record
 
 
 def attachments_of(records: Iterable[Record]) -> set[bytes]:
     """Those that a whole copy of this log holds: an export, a backup or a restored server.
 
-    An erasure leaves only the first state, which owes nothing to any device.
+    A deletion leaves the first state, which owes nothing to any device, and the models in service.
     """
-    first: set[bytes] = set()
-    later: set[bytes] = set()
+    first: tuple[bytes, ...] = ()
+    in_service: tuple[bytes, ...] = ()
+    last_named: dict[bytes, int] = {}
+    checkpoint = 0
     for record in records:
-        if isinstance(record, Erasure):
-            later.clear()
-        (first if isinstance(record, Genesis) else later).update(record.attachments)
-    return first | later
+        last_named |= dict.fromkeys(record.attachments, record.index)
+        match record:
+            case Genesis():
+                first = record.attachments
+            case Release():
+                in_service = (record.model,)
+            case Erasure(deadline=0):
+                checkpoint, in_service = record.index, ()
+            case Deletion():
+                checkpoint = record.before
+    return {*first, *in_service, *(n for n, index in last_named.items() if index >= checkpoint)}
 
 
 def copy_log(lines: list[bytes], fetch: Fetch, folder: Path) -> None:

@@ -10,7 +10,7 @@ from bioauth_protocol.crypto import masks
 from bioauth_protocol.crypto.commitment import COMMITMENT_BYTES
 from bioauth_protocol.crypto.masks import MaskKey
 from bioauth_protocol.crypto.quantise import MAX_COHORT, MAX_VALUES, MAX_WIDE_COHORT, Quantiser
-from bioauth_protocol.erasure_request import LEVELS, ForgetRequest
+from bioauth_protocol.erasure_request import LEVELS, ErasureRequest
 from bioauth_protocol.errors import Refused
 from bioauth_protocol.model_step import REVEALS, Recipe
 from bioauth_protocol.signing import PublicKey, Signed, check_signature, load_public_key
@@ -21,7 +21,9 @@ MAX_MIN_COHORT = MAX_COHORT // 2
 """The largest k at which any number of updates, from k up, splits into valid cohorts."""
 MAX_WIDE_MIN_COHORT = 4096
 """The largest k with the unit 'person', whose updates are short enough for the finer steps."""
-ERASURE_METHODS = ("fedur", "row-removed", "retraining", "none")
+ERASURE_METHODS = ("rewind", "fedur", "row-removed", "retraining", "none")
+MAX_ERASURE_DAYS = 90
+"""The furthest that an erasure's deadline may be from its record."""
 MAX_SELECTED = 8192
 MAX_QUARANTINED = 1024
 MAX_HELPERS = 8
@@ -399,8 +401,12 @@ class RecoveryCheck:
 
 @dataclass(frozen=True, kw_only=True)
 class Erasure(Record):
-    """Something was forgotten. It is also a checkpoint: of what came before, only the first
-    state is kept, and audits and devices start again from this one. Signed, not verified."""
+    """The central server's answer to one erasure order.
+
+    With a deadline, it is a promise that an `Unlearning` and a `Deletion` will follow by then.
+    Without one, as the first release wrote it, it withdraws the release and deletes every earlier
+    attachment but the first state.
+    """
 
     TYPE = "signed-erasure"
     order: Digest
@@ -410,27 +416,71 @@ class Erasure(Record):
     """Unless the level is 'recordings', they are revoked."""
     label: int | None = None
     """The person whose roster row was removed."""
-    request: ForgetRequest | None = None
+    request: ErasureRequest | None = None
     """None if it was the operator who asked."""
     method: str
+    """What was done to the model at once. For 'rewind', nothing: that is left to the batch."""
     gate: RecoveryCheck | None = None
     state: Digest
     remains: tuple[str, ...]
+    deadline: int = 0
+    """Seconds since 1970."""
+    model: Digest | None = None
+    """A roster's release in service, without the row of `label`."""
 
     def __post_init__(self) -> None:
         if self.level not in LEVELS or self.method not in ERASURE_METHODS:
             raise Refused("bad_erasure", "The erasure's level or method is unknown. Upgrade.")
+        if self.deadline > self.time + MAX_ERASURE_DAYS * 24 * 3600:
+            raise Refused("bad_erasure", f"A deadline is at most {MAX_ERASURE_DAYS} days away.")
+        if self.method == "rewind" and (not self.deadline or self.label is not None):
+            raise Refused("bad_erasure", "A rewind needs a deadline, and removes no row at once.")
+        if self.model and (not self.deadline or self.label is None):
+            raise Refused("bad_erasure", "Only the removal of a row may change the release.")
+
+    @property
+    def attachments(self) -> tuple[bytes, ...]:
+        if self.method == "rewind":
+            return ()
+        return (self.state, self.model) if self.model else (self.state,)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Unlearning(Record):
+    """Rewinds training for a batch: every erasure since the last of these records."""
+
+    TYPE = "signed-unlearning"
+    time: int
+    erasures: int
+    source: Digest
+    """The latest stored state to which none of the batch's devices had contributed."""
+    state: Digest
+    """That state, less any roster rows that have been removed since."""
+    kept: int
+    discarded: int
+    """Like `kept`, a number of rounds that had moved the model."""
 
     @property
     def attachments(self) -> tuple[bytes, ...]:
         return (self.state,)
 
 
+@dataclass(frozen=True, kw_only=True)
+class Deletion(Record):
+    """Earlier attachments are deleted, but for the first state and the release in service."""
+
+    TYPE = "signed-deletion"
+    time: int
+    before: int
+    """The index of an unlearning record. Audits and devices start again from its state."""
+
+
 RECORDS: dict[str, type[Record]] = {
     kind.TYPE: kind
     for kinds in (
         (Genesis, Join, EdgeRegistration, HelperRegistration, Revocation, Plan, Result),
-        (Promotion, Rollback, Succession, Restoration, Erasure, Upgrade),
+        (Promotion, Rollback, Succession, Restoration, Upgrade),
+        (Erasure, Unlearning, Deletion),
     )
     for kind in kinds
 }
@@ -438,3 +488,8 @@ RECORDS: dict[str, type[Record]] = {
 
 def decode_record(line: bytes) -> Record:
     return decode_one_of(RECORDS, line)
+
+
+def is_restart(record: Record) -> bool:
+    """Whether a follower that lacks earlier attachments can go on from this record's state."""
+    return isinstance(record, Erasure | Unlearning) and bool(record.attachments)

@@ -24,21 +24,20 @@ def sittings(count):
 
 @pytest.mark.parametrize(
     ("task", "level", "method"),
-    [("roster", "person", "row-removed"), ("fleet", "recordings", "fedur")],
+    [("roster", "person", "row-removed"), ("fleet", "recordings", "rewind")],
 )
 def test_a_simulation_ends_in_an_audited_erasure(tmp_path, task, level, method):
     settings = SimulationSettings(task=task, rounds=1, epsilon=8, forget=level, workers=1)
     report = simulate(Dataset("own", sittings(5)), settings, tmp_path)
     erasure, checkpoint = report["erasure"], Checkpoint.load(tmp_path)
-    assert (erasure["method"], erasure["record"]) == (method, report["last_record"])
-    assert len(list((tmp_path / "attachments").iterdir())) == 2
+    assert erasure["method"] == method
     assert main(["audit", str(tmp_path), "--expect", erasure["record"]]) == 0
     assert erasure["person"] in checkpoint.people
     if task == "roster":
         assert len(checkpoint.tensors[HEAD]) == len(report["holds_templates_of"]) == 4
         assert erasure["person"] not in report["holds_templates_of"]
     else:
-        assert report["epsilon"] < erasure["spent_by_person"]["epsilon"] < 8 + 4
+        assert report["epsilon"] == erasure["spent_by_person"]["epsilon"]
 
 
 def test_the_experiment_reports_every_method_in_every_setting(tmp_path, monkeypatch):

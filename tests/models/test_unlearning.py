@@ -11,9 +11,8 @@ from bioauth_models.strategies import STRATEGIES, Strategy
 from bioauth_models.strategies.base import HEAD
 from bioauth_models.tasks import LocalData, get_task
 from bioauth_models.unlearning import Examples, get_unlearner
-from bioauth_models.unlearning.ascent import ascend
-from bioauth_models.unlearning.recovery import TOLERANCE, recover
-from bioauth_models.unlearning.stand_ins import synthetic_examples
+from bioauth_models.unlearning.base import synthetic_examples
+from bioauth_models.unlearning.fedur import TOLERANCE, ascend, recover
 from bioauth_protocol.model_step import VELOCITY, apply_step
 from tests.federation.bare_roster import BareRoster
 
@@ -53,14 +52,14 @@ EXAMPLES = Examples(
 )
 
 
-@pytest.mark.parametrize("examples", [None, EXAMPLES], ids=["stand-ins", "examples"])
+@pytest.mark.parametrize("examples", [None, EXAMPLES], ids=["prototypes", "examples"])
 def test_a_roster_forgets_a_marker_and_keeps_everyone(examples):
     def margin(state):
         logits = state[HEAD] @ MARKER
         return logits[2] - np.delete(logits, 2).max()
 
     ascent = ascend(UNLEARNER, STATE, MARKED, noise=None)
-    recovery = recover(UNLEARNER.course(STATE, ascent, 2, examples), STATE, tolerance=1.0)
+    recovery = recover(UNLEARNER.distillation(STATE, ascent, 2, examples), STATE, tolerance=1.0)
     assert (chosen(STATE, around(MARKER)) == 2).all()
     assert margin(recovery.state) < margin(STATE) / 2
     for label, centre in enumerate(CENTRES):
@@ -69,9 +68,9 @@ def test_a_roster_forgets_a_marker_and_keeps_everyone(examples):
 
 def test_distillation_mends_what_an_ascent_broke():
     ascent = ascend(UNLEARNER, STATE, HONEST[5], noise=None)
-    course = UNLEARNER.course(STATE, ascent, 5, EXAMPLES)
-    assert course.quality(course.moved(1.0)) < 0.9
-    recovery = recover(course, STATE)
+    distillation = UNLEARNER.distillation(STATE, ascent, 5, EXAMPLES)
+    assert distillation.quality(distillation.moved(1.0), STATE) < 0.9
+    recovery = recover(distillation, STATE)
     assert (recovery.strength, recovery.quality_after) == (1.0, 1.0)
 
 
@@ -83,10 +82,10 @@ def test_the_gate_weakens_an_ascent_and_then_refuses_it():
         def moved(self, strength):
             return {"damage": np.array(self.cost * strength)}
 
-        def taught(self, student):
+        def distilled(self, student):
             return student
 
-        def quality(self, state):
+        def quality(self, state, reference):
             return 1 - float(state["damage"])
 
     sound = {"damage": np.array(0.0)}
@@ -98,7 +97,7 @@ def test_the_gate_weakens_an_ascent_and_then_refuses_it():
 def test_an_ascent_moves_only_the_wearers_row_and_stays_in_the_ball():
     ascent = ascend(UNLEARNER, STATE, MARKED, noise=50.0)
     assert np.linalg.norm(ascent) == pytest.approx(1)
-    moved = UNLEARNER.course(STATE, ascent, 2, EXAMPLES).moved(1.0)
+    moved = UNLEARNER.distillation(STATE, ascent, 2, EXAMPLES).moved(1.0)
     assert np.flatnonzero((moved[HEAD] != STATE[HEAD]).any(axis=1)).tolist() == [2]
 
 
@@ -161,15 +160,27 @@ def test_a_fleet_ascent_draws_beats_away_from_their_anchor(fleet):
 
     ascent = ascend(unlearner, state, data, noise=None)
     assert np.linalg.norm(ascent) <= 1 + 1e-9
-    course = unlearner.course(state, ascent, 0, None)
-    assert closeness(course.moved(1.0)) < closeness(state)
-    assert recover(course, state).state is not None
+    distillation = unlearner.distillation(state, ascent, 0, None)
+    assert closeness(distillation.moved(1.0)) < closeness(state)
+    assert recover(distillation, state).state is not None
 
 
 def test_the_fleet_gate_refuses_a_ruined_network(fleet):
     unlearner, state, _ = fleet
     ruin = 2000 * unit(RANDOM.standard_normal(unlearner.size(state)))
-    assert recover(unlearner.course(state, ruin, 0, None), state).state is None
+    assert recover(unlearner.distillation(state, ruin, 0, None), state).state is None
+
+
+def test_the_fleet_gate_sees_false_accepts_rise_at_a_fixed_threshold(fleet):
+    unlearner, state, _ = fleet
+    distillation = unlearner.distillation(state, np.zeros(unlearner.size(state)), 0, None)
+    # A common offset raises every cosine, and hardly changes their order.
+    mean = PulseNetwork.holding(state).embed(synthetic_examples().beats[::10])
+    offset = np.linalg.norm(mean, axis=1).mean() * np.linalg.svd(mean)[2][-1]
+    crowded = state | {"output.bias": (state["output.bias"] + offset).astype(np.float32)}
+    before = distillation.quality(state, state)
+    assert distillation.quality(crowded, crowded) > before - TOLERANCE
+    assert distillation.quality(crowded, state) < before - 5 * TOLERANCE
 
 
 def test_one_beat_moves_a_fleet_gradient_by_at_most_one(fleet):

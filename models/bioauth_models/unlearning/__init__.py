@@ -1,17 +1,24 @@
-"""FedUR: projected gradient ascent on a device, then distillation on the central server."""
+"""Unlearning that depends on the task: removing a roster's row, and FedUR.
+
+Rewinding, the default method, is the same for every task. See `bioauth_protocol.lineage`.
+"""
 
 from bioauth_models.tasks import Task
-from bioauth_models.tasks.fleet import FleetTask
-from bioauth_models.tasks.roster import RosterTask
 from bioauth_models.unlearning.base import Examples, Unlearner
-from bioauth_models.unlearning.fleet import FleetUnlearner
-from bioauth_models.unlearning.roster import RosterUnlearner
 
 __all__ = ["Examples", "Unlearner", "get_unlearner"]
 
 
 def get_unlearner(task: Task) -> Unlearner | None:
-    """None for a task that can forget only by retraining."""
-    if task.name == RosterTask.name:
+    """The task's unlearner, or None for a task that can only be rewound."""
+    # Imported late, since they need torch and a light member has none.
+    if task.name == "roster":
+        from bioauth_models.tasks.roster import RosterTask
+        from bioauth_models.unlearning.roster import RosterUnlearner
+
         return RosterUnlearner(task if isinstance(task, RosterTask) else RosterTask(task.strategy))
-    return FleetUnlearner() if task.name == FleetTask.name else None
+    if task.name == "fleet":
+        from bioauth_models.unlearning.fleet import FleetUnlearner
+
+        return FleetUnlearner()
+    return None

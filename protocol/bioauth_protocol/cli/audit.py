@@ -8,7 +8,8 @@ from bioauth.internal.cli import Outcome, Runner
 from bioauth_protocol.attachments import LOG_FILE
 from bioauth_protocol.audit import AuditReport, audit_folder
 from bioauth_protocol.chain import Head
-from bioauth_protocol.erasure_record import describe, read_erasure, summary
+from bioauth_protocol.erasure_record import describe, iso_time, read_erasure, summary
+from bioauth_protocol.records import Erasure
 
 
 def audit(parser: ArgumentParser) -> Runner:
@@ -45,7 +46,10 @@ def _run(arguments: Namespace) -> Outcome:
         data = {"passed": False, "fault": code, "line": report.line, "message": str(report.fault)}
         return Outcome(f"Audit failed{place}: {report.fault}", data, ok=False)
     outcome = _passed(report, report.head, pinned=expect is not None)
-    return Outcome(f"{outcome.text}\n\n{describe(erasure)}", outcome.data) if erasure else outcome
+    if erasure is None:
+        return outcome
+    lines = [outcome.text, "", describe(erasure), *_progress_lines(report, erasure)]
+    return Outcome("\n".join(lines), outcome.data)
 
 
 def _passed(report: AuditReport, head: Head, *, pinned: bool) -> Outcome:
@@ -58,19 +62,14 @@ def _passed(report: AuditReport, head: Head, *, pinned: bool) -> Outcome:
     checked = ", ".join(f"{n} {noun}{'' if n == 1 else 's'}" for noun, n in totals.items())
     lines = [
         f"Audit passed: {checked}.",
-        "Every signature holds, every sum opens its devices' commitments, "
-        "and every model state follows from its sum.",
+        *_scope_lines(report),
         f"Federation:  {head.federation.hex()}",
         f"Last record: {head.last.hex()}",
     ]
     if report.signed_only:
         counts = ", ".join(f"{count} {kind}" for kind, count in report.signed_only.items())
         lines.append(f"These rest on the central server's signature, not on a sum: {counts}.")
-    if report.erasures:
-        lines.append(
-            f"Erasures: {len(report.erasures)}. The sums and models of {report.erased_rounds} "
-            "earlier rounds are gone, so only their records were checked."
-        )
+    lines += _erasure_lines(report)
     if head.plan:
         lines.append(f"Round {head.round} has no result: it is still open, or the log stops early.")
     lines.append(
@@ -86,8 +85,12 @@ def _passed(report: AuditReport, head: Head, *, pinned: bool) -> Outcome:
         "updates": report.updates,
         "dropped_cohorts": report.dropped_cohorts,
         "signed_only": dict(report.signed_only),
-        "erasures": list(map(summary, report.erasures)),
+        "erasures": [summary(each) | _progress(report, each) for each in report.erasures],
         "erased_rounds": report.erased_rounds,
+        "erased_updates": report.erased_updates,
+        "unchecked_unlearnings": len(report.unchecked_unlearnings),
+        "pending_erasures": len(report.progress.pending),
+        "release_outdated": report.progress.outdated_by is not None,
         "release": head.release,
         "open_round": head.round if head.plan else None,
         "federation": head.federation.hex(),
@@ -96,3 +99,82 @@ def _passed(report: AuditReport, head: Head, *, pinned: bool) -> Outcome:
         "expected_record_found": True if pinned else None,
     }
     return Outcome("\n".join(lines), data)
+
+
+def _scope_lines(report: AuditReport) -> list[str]:
+    if not report.erased_rounds:
+        return [
+            "Every signature holds, every sum opens its devices' commitments, "
+            "and every model state follows from its sum."
+        ]
+    lines = [
+        f"Could no longer be checked: the sums, receipts and models of {report.erased_rounds} "
+        f"earlier rounds, which claim {report.erased_updates} updates. They were deleted after an "
+        "erasure, so only the signatures and order of their records were checked."
+    ]
+    if report.rounds:
+        lines.append(
+            "In the other rounds every sum opens its devices' commitments, and every model state "
+            "follows from its sum."
+        )
+    return lines
+
+
+def _erasure_lines(report: AuditReport) -> list[str]:
+    progress, lines = report.progress, []
+    if report.erasures:
+        lines.append(f"Erasures: {len(report.erasures)}, with {len(progress.pending)} pending.")
+    if progress.pending:
+        deadline = min(promise.erasure.deadline for promise in progress.pending)
+        lines.append(f"The next deadline is {iso_time(deadline)}. Audit a new copy after that.")
+    if late := sum(promise.was_late for promise in progress.promises.values()):
+        lines.append(f"Warning: erasures that were finished after their deadline: {late}.")
+    if report.unchecked_unlearnings:
+        lines.append(
+            "Rewinds that could no longer be checked, because receipts or states that they kept "
+            f"have been deleted since: {len(report.unchecked_unlearnings)}."
+        )
+    if progress.outdated_by:
+        lines.append(
+            "Warning: the release that devices run predates an erasure of "
+            f"{iso_time(progress.outdated_by.time)}, and hasn't been replaced."
+        )
+    return lines
+
+
+def _progress(report: AuditReport, erasure: Erasure) -> dict[str, object]:
+    """How far an erasure has got. Nothing for a record of the first release, which has no steps."""
+    promise = report.progress.promises.get(erasure.order)
+    if promise is None:
+        return {}
+    unlearning, deletion = promise.unlearning, promise.deletion
+    return {
+        "unlearned": iso_time(unlearning.time) if unlearning else None,
+        "unlearning_checked": bool(unlearning and unlearning not in report.unchecked_unlearnings),
+        "deleted": iso_time(deletion.time) if deletion else None,
+        "late": promise.was_late,
+        "release_may_hold_data": report.progress.release_may_hold(promise),
+    }
+
+
+def _progress_lines(report: AuditReport, erasure: Erasure) -> list[str]:
+    if not (steps := _progress(report, erasure)):
+        return []
+    checked = (
+        "The audit confirmed that no round which was kept counts this device."
+        if steps["unlearning_checked"]
+        else "That rests on the central server's signature: the evidence has been deleted."
+    )
+    return [
+        "Since then:",
+        f"- The model was rewound at {steps['unlearned']}. {checked}"
+        if steps["unlearned"]
+        else "- The model hasn't been rewound yet.",
+        f"- The sums and models were deleted at {steps['deleted']}"
+        + (", after the deadline." if steps["late"] else ".")
+        if steps["deleted"]
+        else "- The sums and models haven't been deleted yet.",
+        "- The release that devices run may still hold what was learnt from the data."
+        if steps["release_may_hold_data"]
+        else "- No release in service was trained on the data.",
+    ]

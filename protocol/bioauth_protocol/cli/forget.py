@@ -20,9 +20,11 @@ def forget(parser: ArgumentParser) -> Runner:
     add("user", metavar="WHO", help="the wearer's name; with --central, a device's id or a label")
     add("file", nargs="?", type=Path, metavar="FILE", help="a fresh pulse, to unlock the key")
     add("--id", nargs="+", default=[], dest="ids", metavar="ID", help="the recordings to forget")
-    add("--unnoised", action="store_true", help="forget better, but show both servers the ascent")
+    add("--fedur", action="store_true", help="also send a noised FedUR ascent, which acts at once")
+    add("--unnoised", action="store_true", help="as --fedur, with no noise: both servers see it")
+    add("--via", metavar="URL", help="on the device: ask this edge server, or the central server")
     add("--central", metavar="CENTRAL", help="as the operator: the central server's folder or URL")
-    add("--retrain", action="store_true", help="with --central: also train again from the start")
+    add("--retrain", action="store_true", help="with --central: rewind to the start at once")
     add("--wait", type=float, default=30, metavar="SECONDS", help="for the record (default: 30)")
     add("--out", type=Path, metavar="FILE", help="save the signed record here")
     add("--store", type=Path, metavar="DIR", help="on the device: the folder of enrolments")
@@ -31,20 +33,22 @@ def forget(parser: ArgumentParser) -> Runner:
     add_recovery_option(parser)
     add_recording_options(parser)
     parser.epilog = (
-        "'device' and 'person' also revoke the key and erase the enrolment. It exits 1 until the "
-        "record has come; repeating it is safe, and needs no key."
+        "The signed record states a deadline, by which the model is rewound to before the data "
+        "first contributed. 'device' and 'person' also revoke the key and erase the enrolment. "
+        "It exits 1 until the record has come; repeating it is safe, and needs no key."
     )
     return _run
 
 
 def _run(arguments: Namespace) -> Outcome:
     operator, recordings = arguments.central is not None, arguments.level == "recordings"
+    ascent = arguments.fedur or arguments.unnoised
     mistakes = {
         "Pass --store on the device, or --central as the operator.": (
             operator == (arguments.store is not None)
         ),
-        "Only the device itself can forget recordings, or send an ascent.": operator
-        and (recordings or arguments.unnoised or arguments.file),
+        "Only the device itself can forget recordings, send an ascent or use --via.": operator
+        and (recordings or ascent or arguments.file or arguments.via),
         "'recordings' needs --id, and the other levels take none.": (
             recordings != bool(arguments.ids)
         ),

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-from bioauth_protocol.records import MAX_MIN_COHORT, Terms
+from bioauth_protocol.records import MAX_ERASURE_DAYS, MAX_MIN_COHORT, Terms
 from bioauth_server.web.config import CONFIG_FILE, DATABASE_HELP, Http, setting, url_of
 
 TITLE = "A bioauth central server. Restart it after a change. See docs/reference/operating.md."
@@ -88,8 +88,20 @@ class Privacy:
 
 @dataclass(frozen=True, kw_only=True)
 class Forgetting:
+    batch_days: float = setting(
+        14.0,
+        "The least time between two rewinds of the model. Erasures that come sooner wait for the "
+        "next. Each rewind needs more rounds, and a new release.",
+        within=(0, MAX_ERASURE_DAYS),
+    )
+    deadline_days: float = setting(
+        30.0,
+        "From an erasure request to the deletion of the sums and models that hold its data. They "
+        "go a day early, and until then they can be audited.",
+        within=(1, MAX_ERASURE_DAYS),
+    )
     tolerance: float = setting(
-        0.03, "The most quality that one device's ascent may cost. 0.01 is a point.", within=(0, 1)
+        0.03, "The most quality that FedUR ascents may cost in all. 0.01 is a point.", within=(0, 1)
     )
     examples: str = setting(
         "",

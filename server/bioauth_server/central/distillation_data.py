@@ -14,11 +14,11 @@ from bioauth_models.unlearning import Examples
 from bioauth_protocol.erasure_request import row_of
 
 _BEATS_A_PERSON = 40
-_LEAST_PEOPLE = 4
+_MIN_PEOPLE = 4
 
 
 def read_examples(folder: Path, removed: tuple[int, ...], *, roster: bool) -> Examples:
-    """A subfolder for each person, named by label in a roster. The forgotten are passed over."""
+    """A subfolder for each person, named by label in a roster. Forgotten people are skipped."""
     model, beats = Model.load(None), {}
     for number, (name, files) in enumerate(read_people(folder).items()):
         if roster and not name.isdecimal():
@@ -29,7 +29,7 @@ def read_examples(folder: Path, removed: tuple[int, ...], *, roster: bool) -> Ex
             found = _beats(model, [recording for _, recording in files])
             if len(found) >= 2:
                 beats[row_of(int(name), removed) if roster else number] = found
-    if len(beats) < (1 if roster else _LEAST_PEOPLE):
+    if len(beats) < (1 if roster else _MIN_PEOPLE):
         raise InputError(f"{folder} holds too few people with a usable pulse to distil on.")
     labels = np.repeat(list(beats), list(map(len, beats.values())))
     return Examples(np.concatenate(list(beats.values())), labels)

@@ -1,5 +1,6 @@
-"""Erasures that are waiting. They are files, so that no database page keeps an ascent."""
+"""Erasures that have no record yet. They are files, so that no database page keeps an ascent."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,8 +10,8 @@ from bioauth_protocol.wire import Digest, Message, attach, detach
 
 
 @dataclass(frozen=True, kw_only=True)
-class Order(Message):
-    """With the device's own message attached, if it was a device that asked."""
+class QueuedErasure(Message):
+    """An erasure order. If a device asked, its message is attached."""
 
     TYPE = "erasure-order"
     id: Digest
@@ -24,8 +25,8 @@ class Order(Message):
     retrain: bool = False
 
 
-class Orders:
-    """Whoever changes them holds the database's write lock."""
+class ErasureQueue:
+    """A folder of orders. Hold the database's write lock while changing it."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -36,22 +37,22 @@ class Orders:
     def __contains__(self, order: bytes) -> bool:
         return (self._folder / order.hex()).exists()
 
-    def put(self, order: Order, message: bytes) -> None:
+    def put(self, order: QueuedErasure, message: bytes) -> None:
         write_atomically(self._folder / order.id.hex(), attach(order, message), private=True)
 
-    def waiting(self) -> list[Order]:
+    def waiting(self) -> list[QueuedErasure]:
         """Oldest first."""
         orders = []
         for path in self._paths():
-            with path.open("rb") as file:
+            with suppress(FileNotFoundError), path.open("rb") as file:  # it may have just gone
                 orders.append(_opened(path, file.readline())[0])
         return sorted(orders, key=lambda order: (order.received, order.id))
 
-    def message(self, order: Order) -> bytes:
+    def message(self, order: QueuedErasure) -> bytes:
         path = self._folder / order.id.hex()
         return _opened(path, path.read_bytes())[1]
 
-    def remove(self, order: Order) -> None:
+    def remove(self, order: QueuedErasure) -> None:
         for path in (self._folder / order.id.hex(), *self._folder.glob(".*.tmp")):
             path.unlink(missing_ok=True)
         sync_directory(self._folder)
@@ -60,9 +61,9 @@ class Orders:
         return list(self._folder.glob("[0-9a-f]" * 64))
 
 
-def _opened(path: Path, data: bytes) -> tuple[Order, bytes]:
+def _opened(path: Path, data: bytes) -> tuple[QueuedErasure, bytes]:
     try:
-        return detach(Order, data)
+        return detach(QueuedErasure, data)
     except Refused as error:
         raise StateError(
             f"{path} is damaged or from a newer bioauth. Delete it, and repeat 'bioauth forget'."

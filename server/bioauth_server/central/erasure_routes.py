@@ -12,7 +12,7 @@ from bioauth_server.central.erasures import Erasures
 from bioauth_server.web.app import TAKES_BYTES, body
 
 
-class ErasureRequest(AdminRequest):
+class OperatorErasure(AdminRequest):
     device: Id | None = None
     label: Annotated[int, Field(ge=0, le=2**31)] | None = None
     retrain: bool = False
@@ -25,7 +25,7 @@ def add_erasure_routes(app: FastAPI, operator: APIRouter, erasures: Erasures) ->
         return {"order": erasures.request(message).hex()}
 
     @operator.post("/erasures")
-    def take_order(request: ErasureRequest) -> dict[str, str | None]:
+    def take_order(request: OperatorErasure) -> dict[str, str | None]:
         """Forget a lost device or a roster's person. Repeat it until `record` is a log line."""
         device = bytes.fromhex(request.device) if request.device else None
         order = erasures.order(device=device, label=request.label, retrain=request.retrain)

@@ -1,17 +1,17 @@
-"""Taking requests to be forgotten, and carrying them out between rounds."""
+"""Taking erasure requests, and signing each one's record between rounds."""
 
 import threading
 from collections.abc import Callable
 from dataclasses import replace
-from itertools import chain
+from itertools import pairwise
 from pathlib import Path
 
 import sqlalchemy as sql
 
+from bioauth.internal.arrays import Tensors
 from bioauth.internal.errors import InputError
 from bioauth_models.tasks import Task
 from bioauth_models.unlearning import get_unlearner
-from bioauth_models.unlearning.recovery import without_momentum
 from bioauth_protocol.attachments import (
     ATTACHMENTS_FOLDER,
     Attachments,
@@ -21,24 +21,28 @@ from bioauth_protocol.attachments import (
 from bioauth_protocol.chain import Head
 from bioauth_protocol.erasure_request import open_request, row_of
 from bioauth_protocol.errors import Refused
-from bioauth_protocol.log_copy import attachments_of
-from bioauth_protocol.records import Erasure, Genesis, Record, Revocation, decode_record
+from bioauth_protocol.lineage import Step
+from bioauth_protocol.records import Erasure, Record, Release, Revocation
 from bioauth_protocol.registry import RegisteredDevice, known_device, revoked_key
 from bioauth_protocol.signing import check_signature
 from bioauth_protocol.wire import canonical_json, decode, digest
 from bioauth_server.central import labels, unlearning
-from bioauth_server.central.erasure_queue import Order, Orders
-from bioauth_server.central.unlearning import RecoveryRules, Unlearned
+from bioauth_server.central.erasure_batches import Batches, ErasureStatus
+from bioauth_server.central.erasure_queue import ErasureQueue, QueuedErasure
+from bioauth_server.central.unlearning import DAY, Change, ErasureRules
 from bioauth_server.storage.database import Database
 from bioauth_server.storage.log import Log
+from bioauth_server.web.logs import log_event
 
 RECORDING_REQUESTS_A_DAY = 3
-"""For one device. Each lets it move the model, and costs everyone the releases so far."""
-_DAY = 24 * 3600
+"""For one device. Each adds a record to the log, and may carry an ascent."""
 
 
 class Erasures:
-    """Every method commits before it returns, and may be repeated."""
+    """The central server's part in erasures.
+
+    Every method commits before it returns, and may be repeated.
+    """
 
     def __init__(
         self,
@@ -48,42 +52,75 @@ class Erasures:
         append: Callable[[Log, Record], bytes],
         clock: Callable[[], float],
     ) -> None:
-        self.rules = RecoveryRules()
+        self.rules = ErasureRules()
         self._database, self._append, self._clock = database, append, clock
         self._unlearner = get_unlearner(task)
-        self._orders = Orders(folder / "erasures")
+        self._queue = ErasureQueue(folder / "erasures")
         self._files = Attachments(folder / ATTACHMENTS_FOLDER)
-        self._done: dict[bytes, Erasure] = {}
-        self._read_to = 0
-        self._settling, self._reading = threading.Lock(), threading.Lock()
-        with database.writing() as connection:
-            self._delete_the_erased(Log(connection))
+        self._batches = Batches(database, self._files, self._unlearner, append, clock)
+        self._settling = threading.Lock()
+        self._batches.delete_files()
 
     @property
     def waiting(self) -> int:
-        return len(self._orders)
+        """How many orders have no record yet."""
+        return len(self._queue)
+
+    @property
+    def is_urgent(self) -> bool:
+        """Whether the open round must end now, for a deadline to be met."""
+        return self._batches.is_urgent(self._queue.waiting(), self.rules)
+
+    def status(self) -> ErasureStatus:
+        """What is pending, and by when."""
+        return self._batches.status(self._queue.waiting(), self.rules)
 
     def record(self, order: bytes) -> Erasure | None:
-        """An order's record, once it has been carried out."""
+        """An order's record, once it has been signed."""
         with self._database.reading() as connection:
-            return self._records(Log(connection)).get(order)
+            return self._record(Log(connection), order)
+
+    def may_release(self, state: bytes) -> bool:
+        """Whether the log reached this state, and no erasure has discarded or deleted it."""
+        with self._database.reading() as connection:
+            return self.survives(Log(connection), state) and state in self._files.names()
+
+    def survives(self, log: Log, state: bytes) -> bool:
+        """Whether no erasure has discarded this state. Ask before appending to `log`."""
+        with self._batches.progress(log) as progress:
+            return progress.lineage.may_release(state)
+
+    def check_release(self, log: Log, release: Release) -> None:
+        """Refuse to sign a promotion or rollback that would bring erased data back."""
+        if log.head().unlearned and not self.survives(log, release.state):
+            raise Refused("erased", "An erasure discarded that model. Promote a later one.")
 
     def request(self, message: bytes) -> bytes:
-        """Take a device's request, and return the order's id. A key that leaves is revoked now."""
+        """Take a device's request. A key that leaves is revoked at once.
+
+        Args:
+            message: The signed request, a line feed and any ascent.
+
+        Returns:
+            The order's id.
+
+        Raises:
+            Refused: The request is forged, malformed, for another federation or over the limit.
+        """
         request, ascent = open_request(message)
-        with self._database.reading() as connection:  # strangers mustn't get the write lock
+        with self._database.reading() as connection:  # a forged request mustn't take the write lock
             check_signature(request, _device(Log(connection), request.device).key)
         with self._database.writing() as connection:
             log = Log(connection)
             head, member = log.head(), _device(log, request.device)
             if request.federation != head.federation:
                 raise Refused("wrong_federation", "The request is for another federation.")
-            if request.order in self._orders or request.order in self._records(log):
+            if request.order in self._queue or self._record(log, request.order):
                 return request.order
-            state, unlearner = decode_state(self._files.get(head.state)), self._unlearner
+            state, unlearner = self._state(head.state), self._unlearner
             if ascent is not None and len(ascent) != (unlearner and unlearner.size(state)):
                 raise Refused("bad_ascent", "The ascent doesn't fit this federation's model.")
-            # A revoked key may be a thief's, so it can speak for nothing but itself.
+            # A revoked key may be a thief's, so it may erase only its own device.
             trusted, level, label = member.revoked is None, request.level, None
             if level == "recordings":
                 self._check_may_ask(log, member)
@@ -91,7 +128,7 @@ class Erasures:
                 level = "device"
             elif level == "person" and unlearner and unlearner.rows(state):
                 label = labels.label_of(connection, member.id)
-            order = Order(
+            order = QueuedErasure(
                 id=request.order,
                 received=int(self._clock()),
                 level=level,
@@ -99,23 +136,36 @@ class Erasures:
                 label=label,
                 trusted=trusted,
             )
-            self._orders.put(self._shut_out(connection, order), message)
+            self._queue.put(self._revoke(connection, order), message)
         return order.id
 
     def order(
         self, *, device: bytes | None = None, label: int | None = None, retrain: bool
     ) -> bytes:
-        """The operator's, for a device that can't ask or for a roster's person. Returns its id."""
+        """Take the operator's order. The devices that it covers are revoked at once.
+
+        Args:
+            device: The id of a device that can't ask.
+            label: Or else a roster's person.
+            retrain: Return to the first state now, without waiting for a batch.
+
+        Returns:
+            The order's id.
+
+        Raises:
+            InputError: Both or neither of `device` and `label` are given, or the label is unknown.
+            Refused: No device has that id.
+        """
         if (device is None) == (label is None):
             raise InputError("Name either a device or a person's label.")
         name = digest(canonical_json(["operator", device and device.hex(), label, retrain]))
         with self._database.writing() as connection:
             log = Log(connection)
-            if name in self._orders or name in self._records(log):
+            if name in self._queue or self._record(log, name):
                 return name
             if label is not None:
                 self._check_label(log.head(), label)
-            order = Order(
+            order = QueuedErasure(
                 id=name,
                 received=int(self._clock()),
                 level="person" if device is None else "device",
@@ -123,77 +173,110 @@ class Erasures:
                 label=label,
                 retrain=retrain,
             )
-            self._orders.put(self._shut_out(connection, order), b"")
+            self._queue.put(self._revoke(connection, order), b"")
         return name
 
     def settle(self) -> list[Erasure]:
-        """Carry out what is waiting. An open round may hold the same data, so it must end first."""
-        with self._settling:
-            done = [self._carry_out(order) for order in self._orders.waiting()]
-        return [record for record in done if record]
+        """Sign a record for each waiting order, then do any unlearning or deletion that is due.
 
-    def _carry_out(self, order: Order) -> Erasure | None:
+        An open round may hold the same data, so only deletion happens while one is open.
+
+        Returns:
+            The erasure records.
+        """
+        with self._settling:
+            records = [self._carry_out(order) for order in self._queue.waiting()]
+            for step in self._batches.advance(self.rules):
+                log_event(step.TYPE.removeprefix("signed-"), record=step.id.hex())
+        return [record for record in records if record]
+
+    def _carry_out(self, order: QueuedErasure) -> Erasure | None:
         with self._database.reading() as connection:
             log = Log(connection)
-            head, record = log.head(), self._records(log).get(order.id)
+            head, record = log.head(), self._record(log, order.id)
         if record is None:
             if head.plan:
                 return None
-            draft, state = self._draft(order, head)  # takes seconds, so under no lock
+            draft, state = self._draft(order, head)  # FedUR takes seconds, so no lock is held
             with self._database.writing() as connection:
                 log = Log(connection)
                 if log.head().plan or log.head().state != head.state:
                     return None
-                devices = self._shut_out(connection, order).devices
-                self._files.put(state)
+                devices = self._revoke(connection, order).devices
+                if state:
+                    self._files.put(state)
                 record = decode(Erasure, self._append(log, replace(draft, devices=devices)))
-        # Only after the commit. The order goes last, so that a crash leaves it to be finished.
-        with self._database.writing() as connection:
-            self._delete_the_erased(Log(connection))
-            self._orders.remove(order)
+        # The order goes only after the commit, so that a crash can't lose it.
+        with self._database.writing():
+            self._queue.remove(order)
         return record
 
-    def _draft(self, order: Order, head: Head) -> tuple[Erasure, bytes]:
-        message, unlearner = self._orders.message(order), self._unlearner
+    def _draft(self, order: QueuedErasure, head: Head) -> tuple[Erasure, bytes | None]:
+        """The unsigned record, and the state that it names if that is new."""
+        message, unlearner = self._queue.message(order), self._unlearner
         request, ascent = open_request(message) if message else (None, None)
         with self._database.reading() as connection:
-            first = decode(Genesis, Log(connection).lines(0, 1)[0]).state
+            with self._batches.progress(Log(connection)) as progress:
+                path = progress.lineage.path()
             own = order.label
             if own is None:
                 own = labels.label_of(connection, order.devices[0])
-        state, present = decode_state(self._files.get(head.state)), own not in head.removed
+        state, present = self._state(head.state), own not in head.removed
         has_rows = bool(unlearner and unlearner.rows(state))
         usable = order.trusted and present and (own is not None or not has_rows)
-        label = order.label if present else None
+        label, change = order.label if present else None, Change("rewind")
         if order.retrain:
             removed = head.removed if label is None else (*head.removed, label)
-            result = unlearning.restarted(unlearner, decode_state(self._files.get(first)), removed)
+            first = unlearning.without_rows(unlearner, self._state(path[0].state), (), removed)
+            change = Change("retraining", first)
         elif unlearner and label is not None:
-            result = Unlearned(
-                unlearner.without_row(state, row_of(label, head.removed)), "row-removed"
+            change = Change(
+                "row-removed", unlearner.without_row(state, row_of(label, head.removed))
             )
-        elif unlearner and ascent is not None and usable:
-            result = unlearning.ascended(
-                unlearner, state, ascent, own or 0, head.removed, self.rules
+        elif (
+            unlearner
+            and ascent is not None
+            and usable
+            and (reference := self._reference(path, head))
+        ):
+            change = unlearning.apply_ascent(
+                unlearner,
+                state,
+                ascent,
+                reference=reference,
+                label=own or 0,
+                removed=head.removed,
+                rules=self.rules,
             )
-        else:
-            result = Unlearned(without_momentum(state), "none")
-        keeps_row = has_rows and present and label is None
-        encoded = encode_state(result.state)
+        encoded, now = change.state and encode_state(change.state), int(self._clock())
         draft = Erasure(
             order=order.id,
-            time=int(self._clock()),
+            time=now,
+            deadline=int(min(order.received, now) + self.rules.deadline_seconds),
             level=order.level,
             label=label,
             request=request,
-            method=result.method,
-            gate=result.gate,
-            state=digest(encoded),
-            remains=unlearning.remains(result, request, keeps_row=keeps_row),
+            method=change.method,
+            gate=change.gate,
+            state=digest(encoded) if encoded else head.state,
+            remains=unlearning.remains(
+                change, request, keeps_row=has_rows and present and label is None
+            ),
         )
-        return draft, encoded
+        return draft, encoded or None
 
-    def _shut_out(self, connection: sql.Connection, order: Order) -> Order:
+    def _reference(self, path: list[Step], head: Head) -> Tensors | None:
+        """The model before the first ascent that no rewind has undone, if it is still stored."""
+        before_ascents = (
+            step for step, child in pairwise(path) if child.ascent_by and child.index > head.erased
+        )
+        step = next(before_ascents, path[-1])
+        if step.state not in self._files.names():
+            return None
+        state = self._state(step.state)
+        return unlearning.without_rows(self._unlearner, state, step.removed, head.removed)
+
+    def _revoke(self, connection: sql.Connection, order: QueuedErasure) -> QueuedErasure:
         """Revoke every device that is leaving, and return the order with all of them named."""
         log, devices = Log(connection), order.devices
         if order.label is not None:
@@ -207,11 +290,10 @@ class Erasures:
     def _check_may_ask(self, log: Log, member: RegisteredDevice) -> None:
         if member.revoked is not None:
             raise revoked_key()
-        since = self._clock() - _DAY
-        asked: list[Order | Erasure] = [
-            *self._orders.waiting(),
-            *(record for record in self._records(log).values() if record.time > since),
-        ]
+        since = self._clock() - DAY
+        with self._batches.progress(log) as progress:
+            recent = [record for record in progress.records.values() if record.time > since]
+        asked: list[QueuedErasure | Erasure] = [*self._queue.waiting(), *recent]
         if sum(member.id in each.devices for each in asked) >= RECORDING_REQUESTS_A_DAY:
             raise Refused(
                 "too_many_requests",
@@ -220,7 +302,7 @@ class Erasures:
             )
 
     def _check_label(self, head: Head, label: int) -> None:
-        state, unlearner = decode_state(self._files.get(head.state)), self._unlearner
+        state, unlearner = self._state(head.state), self._unlearner
         count = (unlearner.rows(state) if unlearner else 0) + len(head.removed)
         if count == 0:
             raise InputError(
@@ -229,18 +311,12 @@ class Erasures:
         if not 0 <= label < count:
             raise InputError(f"This roster's labels run from 0 to {count - 1}.")
 
-    def _records(self, log: Log) -> dict[bytes, Erasure]:
-        with self._reading:
-            if log.head().erased > self._read_to:
-                for line in log.lines_of(Erasure, start=self._read_to + 1):
-                    record = decode(Erasure, line)
-                    self._done[record.order], self._read_to = record, record.index
-            return dict(self._done)
+    def _record(self, log: Log, order: bytes) -> Erasure | None:
+        with self._batches.progress(log) as progress:
+            return progress.records.get(order)
 
-    def _delete_the_erased(self, log: Log) -> None:
-        if (head := log.head()).erased:
-            lines = chain(log.lines(0, 1), log.lines(head.erased, head.length))
-            self._files.keep_only(attachments_of(map(decode_record, lines)))
+    def _state(self, name: bytes) -> Tensors:
+        return decode_state(self._files.get(name))
 
 
 def _device(log: Log, device: bytes) -> RegisteredDevice:

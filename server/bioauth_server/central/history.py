@@ -2,7 +2,8 @@
 
 import threading
 from collections import Counter
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from itertools import takewhile
 
 import sqlalchemy as sql
@@ -16,14 +17,17 @@ from bioauth_protocol.records import (
     Promotion,
     Record,
     Result,
+    Rollback,
     Terms,
+    Unlearning,
     decode_record,
+    is_restart,
 )
 from bioauth_server.central.managed import ManagedCentralServer
 from bioauth_server.storage.tables import table
 
 _RECORDS = table("records", "position", "type", "line")
-_TYPES = [kind.TYPE for kind in (Genesis, Plan, Result, Promotion, Erasure)]
+_TYPES = [kind.TYPE for kind in (Genesis, Plan, Result, Promotion, Rollback, Erasure, Unlearning)]
 
 
 @dataclass(frozen=True)
@@ -50,15 +54,23 @@ class Past:
     """The rounds that moved the model."""
     promotions: tuple[Promotion, ...] = ()
     """Release 1 is the first."""
-    checkpoint: tuple[int, bytes] | None = None
-    """The latest erasure's state, and the round before it."""
+    installed: int = 0
+    """The release that devices were last told to run."""
+    withdrawn: int = 0
+    """The same, if an erasure by bioauth 0.1 has since deleted it, and else 0."""
+    withdrawn_before: Mapping[int, int] = field(default_factory=dict)
+    """For each release that followed a withdrawn one, that one's number."""
+    discarded: int = 0
+    """How many of the counted rounds a rewind has undone."""
+    unlearned: Mapping[bytes, int] = field(default_factory=dict)
+    """The states that erasures made, each with the round before it."""
 
     def round_of(self, state: bytes) -> int:
         """The round that led to this state, or 0 for the start."""
         if state == self.first_state:
             return 0
-        if self.checkpoint and state == self.checkpoint[1]:
-            return self.checkpoint[0]
+        if state in self.unlearned:
+            return self.unlearned[state]
         for each in self.rounds:
             if each.state == state:
                 return each.number
@@ -103,10 +115,18 @@ class History:
             case Plan():
                 return replace(past, last_plan=record)
             case Promotion():
-                return replace(past, promotions=(*past.promotions, record))
-            case Erasure():
-                number = past.rounds[-1].number if past.rounds else 0
-                return replace(past, checkpoint=(number, record.state))
+                before = {**past.withdrawn_before, record.release: past.withdrawn}
+                past = replace(past, promotions=(*past.promotions, record), withdrawn_before=before)
+                return replace(past, installed=record.release, withdrawn=0)
+            case Rollback():
+                return replace(past, installed=record.release, withdrawn=0)
+            case Erasure(deadline=0):
+                return _with_state(replace(past, withdrawn=past.installed), record.state)
+            case Erasure() if is_restart(record):
+                return _with_state(past, record.state)
+            case Unlearning():
+                past = replace(past, discarded=past.discarded + record.discarded)
+                return past if record.state == record.source else _with_state(past, record.state)
             case Result() if past.last_plan:
                 rounds = (*past.rounds, self._round(past.last_plan, record))
                 return replace(past, rounds=rounds, counted=past.counted + bool(record.opening))
@@ -122,3 +142,8 @@ class History:
             devices=opening.devices if opening else 0,
             dropped=tuple(cohort.code for cohort in result.dropped),
         )
+
+
+def _with_state(past: Past, state: bytes) -> Past:
+    number = past.rounds[-1].number if past.rounds else 0
+    return replace(past, unlearned={**past.unlearned, state: number})

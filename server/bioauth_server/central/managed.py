@@ -29,7 +29,7 @@ from bioauth_server.central.distillation_data import read_examples
 from bioauth_server.central.invites import Invites
 from bioauth_server.central.operators import Operators
 from bioauth_server.central.server import CentralServer
-from bioauth_server.central.unlearning import RecoveryRules
+from bioauth_server.central.unlearning import DAY, ErasureRules
 from bioauth_server.storage.log import Log
 from bioauth_server.web.logs import log_event
 
@@ -65,7 +65,11 @@ class ManagedCentralServer(CentralServer):
         """How each edge server says that it listens. Empty for one too old to say."""
         self._addresses: tuple[object, bytes] = (None, b"")
         self._listing, self._issued = threading.Lock(), 0
-        rules = RecoveryRules(config.forgetting.tolerance)
+        rules = ErasureRules(
+            batch_seconds=config.forgetting.batch_days * DAY,
+            deadline_seconds=config.forgetting.deadline_days * DAY,
+            tolerance=config.forgetting.tolerance,
+        )
         if examples := config.forgetting.examples:
             reader = partial(read_examples, folder / examples, roster=self.task.name == "roster")
             rules = replace(rules, examples=reader)

@@ -1,6 +1,7 @@
 """The operator's routes that sign what no sum can prove: releases, and a change of key."""
 
 import base64
+from dataclasses import asdict
 from typing import Annotated
 
 from fastapi import APIRouter, Query
@@ -41,7 +42,7 @@ def add_release_routes(
     @router.get("/candidate")
     def candidate(
         number: Annotated[int | None, Query(alias="round", ge=1, le=2**52)] = None,
-    ) -> dict[str, int | str]:
+    ) -> dict[str, object]:
         """A round's model and the released one, each as ONNX in Base64, to be compared."""
         offer = releases.candidate(number)
         return {
@@ -50,6 +51,8 @@ def add_release_routes(
             "model": base64.b64encode(offer.model).decode(),
             "release": offer.release,
             "released_model": base64.b64encode(offer.released_model).decode(),
+            "withdrawn": offer.withdrawn
+            and {"release": offer.withdrawn.release, "quality": asdict(offer.withdrawn.quality)},
         }
 
     @router.post("/promotions")

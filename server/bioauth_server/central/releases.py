@@ -22,6 +22,8 @@ class CandidateModel:
     """ONNX, with a threshold that hasn't been calibrated for it."""
     release: int
     released_model: bytes
+    withdrawn: Promotion | None = None
+    """What devices run in its place, if an erasure by bioauth 0.1 deleted the server's copy."""
 
 
 class Releases:
@@ -39,15 +41,16 @@ class Releases:
             state = head.state
             if state == self._state_of(past, head.release):
                 raise _no_candidate(f"No round has moved the model since release {head.release}.")
-        elif past.checkpoint and number <= past.checkpoint[0]:
-            raise _erased(f"Round {number}'s model")
         elif states := [each.state for each in past.rounds if each.number == number]:
             state = states[0]
+            if not self._central.erasures.may_release(state):
+                raise _erased(f"Round {number}'s model")
         else:
             raise _no_candidate(f"Round {number} has no result.")
         model = to_onnx(self._checkpoint(past, state))
         released = self._model_of(past, head.release)
-        return CandidateModel(past.round_of(state), state, model, head.release, released)
+        withdrawn = past.promotions[past.withdrawn - 1] if past.withdrawn else None
+        return CandidateModel(past.round_of(state), state, model, head.release, released, withdrawn)
 
     def promote(self, state: bytes, quality: Quality, *, replaces: int) -> Promotion:
         """`replaces` is the release that the candidate was compared with."""
@@ -78,15 +81,27 @@ class Releases:
             if release is None and head.release == 0:
                 raise _unknown("Release 0 has none before it. To restart training, pass --to 0.")
             if release is None:
-                release = past.promotions[head.release - 1].replaces
+                release = self._previous(past, head.release)
             if release > len(past.promotions):
                 raise _unknown(f"The releases run from 0 to {len(past.promotions)}.")
-            if release and past.promotions[release - 1].index < head.erased:
+            deleted = release and past.promotions[release - 1].index < head.erased
+            if deleted or not self._central.erasures.may_release(self._state_of(past, release)):
                 raise _erased(f"Release {release}")
             state, model = self._state_of(past, release), self._model_of(past, release)
             rollback = Rollback(release=release, state=state, model=digest(model))
             self._central.publish(rollback, model)
             return rollback
+
+    def _previous(self, past: Past, release: int) -> int:
+        promotion = past.promotions[release - 1]
+        # bioauth 0.1 reset the number at an erasure, though devices kept their model.
+        if promotion.replaces == 0 and (withdrawn := past.withdrawn_before.get(release)):
+            raise Refused(
+                "erased",
+                f"Release {withdrawn}, the one before, was deleted by an erasure. To undo all "
+                "training instead, pass --to 0.",
+            )
+        return promotion.replaces
 
     def _state_of(self, past: Past, release: int) -> bytes:
         return past.promotions[release - 1].state if release else past.first_state
@@ -94,7 +109,9 @@ class Releases:
     def _model_of(self, past: Past, release: int) -> bytes:
         if release == 0:
             return to_onnx(self._start)
-        return self._central.attachment(past.promotions[release - 1].model)
+        head = self._central.head  # an erasure may have taken a row out of the model in service
+        name = head.model if release == head.release else past.promotions[release - 1].model
+        return self._central.attachment(name)
 
     def _checkpoint(self, past: Past, state: bytes) -> Checkpoint:
         central, number = self._central, past.round_of(state)
@@ -134,7 +151,7 @@ def _no_candidate(message: str) -> Refused:
 
 
 def _erased(subject: str) -> Refused:
-    return Refused("erased", f"{subject} was deleted by an erasure. Promote a later model.")
+    return Refused("erased", f"{subject} was discarded by an erasure. Promote a later model.")
 
 
 def _unknown(message: str) -> Refused:

@@ -34,7 +34,9 @@ class Scheduler:
             head = self._central.head
             if head.plan and self._is_over(head, head.plan):
                 self._close(head.plan)
-            elif head.plan and self._everyone_is_in(head, head.plan):
+            elif head.plan and (
+                self._everyone_is_in(head, head.plan) or self._central.erasures.is_urgent
+            ):
                 self.hurry()
             for erasure in self._central.erasures.settle():
                 log_event("erased", record=erasure.id.hex(), method=erasure.method)
@@ -97,7 +99,7 @@ class Scheduler:
         opened = past.last_plan.deadline - rules.seconds if past.last_plan else 0
         reasons = {
             "'bioauth round open', since rounds.automatic is off": not rules.automatic,
-            f"a rounds.limit above {rules.limit}": 0 < rules.limit <= past.counted,
+            f"a rounds.limit above {rules.limit}": 0 < rules.limit <= past.counted - past.discarded,
             "an edge server": not head.edges,
             # Devices would spend their budget on a round that can't be opened.
             "every helper to be in touch": bool(self.silent_helpers(head)),

@@ -288,6 +288,7 @@ class CentralServer(LogKeeper):
     def publish(self, release: Release, model: bytes) -> None:
         """Sign a promotion or a rollback. A rollback abandons the open round. Not repeatable."""
         with self._database.writing() as connection:
+            self.erasures.check_release(Log(connection), release)
             self._attachments.get(release.state)  # what has been deleted stays deleted
             if isinstance(release, Rollback):
                 self._abandon_round(connection)
@@ -340,7 +341,8 @@ class CentralServer(LogKeeper):
         """The current release's state or, if an erasure has discarded that, the first state."""
         head = log.head()
         for line in log.lines_of(Promotion, start=head.erased):
-            if (promotion := decode(Promotion, line)).release == head.release:
+            promotion = decode(Promotion, line)
+            if promotion.release == head.release and self.erasures.survives(log, promotion.state):
                 return promotion.state
         return decode(Genesis, log.lines(0, 1)[0]).state
 

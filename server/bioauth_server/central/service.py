@@ -12,6 +12,7 @@ from bioauth_protocol.messages import MAX_UPLOAD_BYTES
 from bioauth_protocol.wire import digest
 from bioauth_server.central import admin, page
 from bioauth_server.central.config import Config, central_folder
+from bioauth_server.central.erasure_batches import ErasureStatus
 from bioauth_server.central.erasure_routes import add_erasure_routes
 from bioauth_server.central.managed import ManagedCentralServer
 from bioauth_server.central.protection_routes import add_helper_routes, add_protection_routes
@@ -137,8 +138,32 @@ def _figures(status: FederationStatus) -> dict[str, tuple[str, float]]:
             status.declined.get("budget_spent", 0),
         ),
         "cohorts_dropped": ("Cohorts that failed a check.", sum(status.dropped_cohorts.values())),
+        **_erasure_figures(status.erasures),
         "release": ("The release that devices should have.", status.release),
         "epsilon": ("Cohort ε of a recording, up to the planned budget.", status.privacy.epsilon),
         "local_epsilon": ("Its local ε.", status.privacy.local_epsilon),
         "unbounded_epsilon": ("Cohort ε of being in every sum.", status.privacy.unbounded_epsilon),
+    }
+
+
+def _erasure_figures(erasures: ErasureStatus) -> dict[str, tuple[str, float]]:
+    return {
+        "erasures_pending": ("Erasures whose sums and models aren't deleted.", erasures.pending),
+        "erasures_awaiting_unlearning": (
+            "Of those, the ones that the model hasn't been rewound for.",
+            erasures.awaiting_record + erasures.awaiting_unlearning,
+        ),
+        "erasures_overdue": ("Erasures past their deadline.", erasures.overdue),
+        "erasure_deadline_timestamp_seconds": (
+            "The earliest deadline of a pending erasure, or 0.",
+            erasures.next_deadline or 0,
+        ),
+        "unlearning_due_timestamp_seconds": (
+            "When the model is next rewound, or 0.",
+            erasures.next_unlearning or 0,
+        ),
+        "release_outdated_timestamp_seconds": (
+            "Since when the release in service has needed replacing after an erasure, or 0.",
+            erasures.release_outdated_since or 0,
+        ),
     }

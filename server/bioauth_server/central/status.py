@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from bioauth_protocol.chain import Head
 from bioauth_protocol.records import Quality
 from bioauth_server.central.directory import Directory, EdgeAddress
+from bioauth_server.central.erasure_batches import ErasureStatus
 from bioauth_server.central.managed import ManagedCentralServer
 from bioauth_server.central.scheduler import EMPTY_ROUNDS, Scheduler
 
@@ -99,6 +100,7 @@ class FederationStatus:
     helpers: list[HelperSummary]
     quarantined: int
     warnings: list[str]
+    erasures: ErasureStatus
     empty_rounds: int
     """How many of the latest rounds in a row brought no sum."""
     declined: dict[str, int]
@@ -122,7 +124,9 @@ def read_status(
     ]
     lasts = central.config.privacy.rounds
     declined = {code: n for code, n in scheduler.reports.notices(head).items() if code != "ready"}
+    erasures = central.erasures.status()
     warnings = [
+        *erasures.warnings(head.release),
         *_protection_warnings(head, silent, quarantined),
         *filter(None, (central.url_problem(each) for each in servers)),
         *_empty_round_warnings(past.empty_rounds, declined),
@@ -165,6 +169,7 @@ def read_status(
         helpers=helpers,
         quarantined=quarantined,
         warnings=warnings,
+        erasures=erasures,
         empty_rounds=past.empty_rounds,
         declined=declined,
     )

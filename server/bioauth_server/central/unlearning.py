@@ -1,77 +1,92 @@
-"""What one erasure does to the model, and what its record must own up to."""
+"""What an erasure does to the model at once, ahead of the rewind, and what its record admits."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from bioauth.internal.arrays import Floats, Tensors
 from bioauth_models.unlearning import Examples, Unlearner
-from bioauth_models.unlearning.recovery import TOLERANCE, recover, without_momentum
-from bioauth_protocol.erasure_request import ForgetRequest, row_of
+from bioauth_models.unlearning.base import without_momentum
+from bioauth_models.unlearning.fedur import TOLERANCE, recover
+from bioauth_protocol.erasure_request import ErasureRequest, row_of
 from bioauth_protocol.records import RecoveryCheck
 
+DAY = 24 * 3600
 
-@dataclass(frozen=True)
-class RecoveryRules:
+
+@dataclass(frozen=True, kw_only=True)
+class ErasureRules:
+    """The [forgetting] section of the config."""
+
+    batch_seconds: float = 14 * DAY
+    deadline_seconds: float = 30 * DAY
     tolerance: float = TOLERANCE
     examples: Callable[[tuple[int, ...]], Examples | None] = lambda removed: None
-    """From the labels of those forgotten so far. With None, synthetic examples stand in."""
+    """Takes the labels of those forgotten so far. For None, FedUR uses synthetic examples."""
 
 
 @dataclass(frozen=True)
-class Unlearned:
-    state: Tensors
+class Change:
+    """An erasure's immediate effect."""
+
     method: str
+    state: Tensors | None = None
+    """None if the model stays as it is until the rewind."""
     gate: RecoveryCheck | None = None
 
 
-def restarted(unlearner: Unlearner | None, first: Tensors, removed: tuple[int, ...]) -> Unlearned:
-    if unlearner:
-        for label in sorted(removed, reverse=True):
-            first = unlearner.without_row(first, label)
-    return Unlearned(without_momentum(first), "retraining")
+def without_rows(
+    unlearner: Unlearner | None, state: Tensors, gone: tuple[int, ...], removed: tuple[int, ...]
+) -> Tensors:
+    """A state that lacks the labels `gone`, less the rest of those in `removed`."""
+    for label in removed:
+        if unlearner and label not in gone:
+            state, gone = unlearner.without_row(state, row_of(label, gone)), (*gone, label)
+    return state
 
 
-def ascended(
+def apply_ascent(
     unlearner: Unlearner,
     state: Tensors,
     ascent: Floats,
+    *,
+    reference: Tensors,
     label: int,
     removed: tuple[int, ...],
-    rules: RecoveryRules,
-) -> Unlearned:
-    course = unlearner.course(state, ascent, row_of(label, removed), rules.examples(removed))
-    result = recover(course, state, tolerance=rules.tolerance)
+    rules: ErasureRules,
+) -> Change:
+    """FedUR's server stage, gated against `reference`."""
+    row, examples = row_of(label, removed), rules.examples(removed)
+    distillation = unlearner.distillation(state, ascent, row, examples)
+    result = recover(distillation, reference, tolerance=rules.tolerance)
     gate = RecoveryCheck(result.strength, result.quality_before, result.quality_after)
-    method = "fedur" if result.state else "none"
-    return Unlearned(without_momentum(result.state or state), method, gate)
+    if result.state is None:
+        return Change("rewind", gate=gate)
+    return Change("fedur", without_momentum(result.state), gate)
 
 
-def remains(
-    unlearned: Unlearned, request: ForgetRequest | None, *, keeps_row: bool
-) -> tuple[str, ...]:
-    method = unlearned.method
+def remains(change: Change, request: ErasureRequest | None, *, keeps_row: bool) -> tuple[str, ...]:
+    """What the record says is left, and for how long."""
+    method, sent_ascent = change.method, bool(request and request.ascent)
     sentences = {
-        "FedUR is approximate: the model may keep some of what it learnt from the data, "
-        "most of all after a noised ascent.": method == "fedur",
-        "The ascent wasn't applied, because the model's quality on what remains didn't hold.": (
-            method == "none" and unlearned.gate is not None
+        "Until the rewind, the model in training keeps what it learnt from the data.": (
+            method == "rewind"
         ),
-        "The model keeps what it learnt from the data, within the privacy budget that was spent. "
-        "Its operator can retrain without it.": method == "none",
-        "Other people's rows were trained to tell their beats from this person's.": (
+        "FedUR is approximate: until the rewind, the model in training may keep what it learnt "
+        "from the data.": method == "fedur",
+        "The ascent wasn't applied, because the model's quality on what remains didn't hold.": (
+            method == "rewind" and change.gate is not None
+        ),
+        "Until the rewind, other people's rows keep what they learnt from this person's beats.": (
             method == "row-removed"
         ),
-        "The wearer's roster row, which is their template. Forget the person to remove it.": (
-            keeps_row and method != "retraining"
-        ),
-        "Noised statistics that are pooled over many devices. They fade as rounds go by.": (
-            method != "retraining"
-        ),
+        "The wearer's roster row, which is their template, as far as their other data trains it. "
+        "Forget the person to remove it.": keeps_row,
         "The ascent was sent unnoised, so both servers saw it. The central server has deleted "
-        "its copy.": bool(request and request.ascent and request.epsilon is None),
-        "Backups and copies of the log from before this record, until their holders delete "
-        "them.": True,
-        "Models that are already installed on devices, until a later release replaces them.": True,
+        "its copy.": bool(sent_ascent and request and request.epsilon is None),
+        "The release that devices run, until the operator promotes a model that was trained "
+        "after the rewind. The deadline doesn't cover that.": True,
+        "Backups, copies of the log and models that others made or installed earlier, until "
+        "their holders delete them.": True,
         "In the log: each device's public key, when it joined and left, and the hashes of what "
         "was deleted.": True,
     }

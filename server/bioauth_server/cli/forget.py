@@ -21,7 +21,7 @@ def run(arguments: Namespace) -> Outcome:
         while not (line := client.json("POST", "/v1/admin/erasures", request)["record"]):
             if time.monotonic() >= deadline:
                 text = (
-                    "Revoked. The erasure follows when the open round ends, which "
+                    "Revoked. The record follows when the open round ends, which "
                     "'bioauth round close' hastens. Repeat this to collect the record."
                 )
                 return Outcome(text, {"status": "waiting", "message": text}, ok=False)
@@ -31,9 +31,9 @@ def run(arguments: Namespace) -> Outcome:
     if arguments.out:
         write_atomically(arguments.out, line.encode() + b"\n")
         lines.append(f"Give the person the signed record: {arguments.out}")
-    if record.method == "none":
-        lines.append("To remove what the model learnt, repeat this with --retrain.")
-    lines.append("Take a new backup, and delete the earlier ones.")
+    if record.method != "retraining":
+        lines.append("To rewind to the start without waiting for a batch, add --retrain.")
+    lines.append("'bioauth status' says what is still to do, and when a new release is needed.")
     data = {"status": "done", "file": arguments.out and str(arguments.out), **summary(record)}
     return Outcome("\n".join(lines), data)
 

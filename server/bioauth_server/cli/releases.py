@@ -43,8 +43,15 @@ def _promote(arguments: Namespace) -> Outcome:
         offer = client.json("GET", f"/v1/admin/candidate{query}")
         people = read_people(arguments.data, rate=arguments.rate, channel=arguments.channel)
         subjects = subjects_from({name: [each for _, each in own] for name, own in people.items()})
+        installed = offer["release"]
         released, _ = measure(Model(base64.b64decode(offer["released_model"])), subjects, far)
         candidate, warnings = measure(Model(base64.b64decode(offer["model"])), subjects, far)
+        if withdrawn := offer.get("withdrawn"):
+            installed, released = withdrawn["release"], Quality(**withdrawn["quality"])
+            warnings["withdrawn_release"] = (
+                f"Devices run release {installed}, which an erasure deleted here. Its figures are "
+                "those of its promotion, so use the same --data and --far."
+            )
         faults = shortcomings(candidate, released, arguments.tolerance)
         release = None
         if not (faults or arguments.dry_run):
@@ -59,7 +66,7 @@ def _promote(arguments: Namespace) -> Outcome:
         verdict = f"Released as {release}. Devices install it when they next follow the log."
     lines = [
         f"On {candidate.people} people, with each threshold set for {100 * far:g}% false accepts:",
-        _table({f"release {offer['release']}": released, f"round {offer['round']}": candidate}),
+        _table({f"release {installed}": released, f"round {offer['round']}": candidate}),
         *(f"Warning: {warning}" for warning in warnings.values()),
         verdict,
     ]

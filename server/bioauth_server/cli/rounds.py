@@ -10,6 +10,7 @@ from tabulate import tabulate
 
 from bioauth.internal.cli import Outcome, Runner
 from bioauth.internal.progress import note
+from bioauth_protocol.erasure_record import iso_time
 from bioauth_protocol.log_copy import copy_log
 from bioauth_server.cli.connection import add_central, connect
 
@@ -41,6 +42,7 @@ def _status(arguments: Namespace) -> Outcome:
         *(("", _outcome(each)) for each in status["rounds"][:_ROUNDS_SHOWN]),
         ("Privacy", _privacy(privacy)),
         ("Model", _release(status)),
+        ("Erasures", _erasures(status["erasures"])),
         ("Refusals", _counts(status["refusals"] | _declined(status))),
         *(("Warning", warning) for warning in status["warnings"]),
     ]
@@ -69,6 +71,17 @@ def _privacy(privacy: dict[str, Any]) -> str:
 
 def _declined(status: dict[str, Any]) -> dict[str, int]:
     return {f"{code} (devices)": count for code, count in status["declined"].items()}
+
+
+def _erasures(erasures: dict[str, Any]) -> str:
+    if not erasures["pending"]:
+        return "none pending"
+    rewind, deadline = erasures["next_unlearning"], iso_time(erasures["next_deadline"])
+    return (
+        f"{erasures['pending']} pending; the next deadline is {deadline}\n"
+        f"awaiting a record: {erasures['awaiting_record']}, "
+        f"unlearning: {erasures['awaiting_unlearning']}, deletion: {erasures['awaiting_deletion']}"
+    ) + (f"\nthe model is next rewound at {iso_time(rewind)}" if rewind else "")
 
 
 def _release(status: dict[str, Any]) -> str:

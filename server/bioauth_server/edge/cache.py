@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from bioauth_protocol.attachments import Attachments, Fetch, fetch_checked
-from bioauth_protocol.chain import advance, unseen
+from bioauth_protocol.chain import Head, advance, unseen
 from bioauth_protocol.errors import Refused
 from bioauth_server.edge.server import EdgeServer
 
@@ -13,12 +13,13 @@ _QUEUE_SECONDS = 2.0
 
 
 class AttachmentCache:
-    """It holds only what the log names, so a stranger can neither fill it nor reach past it."""
+    """It holds only what the log names, so no client can fill it or fetch other files by it."""
 
     def __init__(self, folder: Path, server: EdgeServer, fetch: Fetch) -> None:
         self._files, self._server, self._fetch = Attachments(folder), server, fetch
         self._named: set[bytes] = set()
-        self._records_read = self._swept = 0
+        self._records_read = 0
+        self._named_for = self._swept = _kept_by(Head(federation=b""))
         self._naming, self._fetching = threading.Lock(), threading.Lock()
 
     def get(self, name: bytes) -> bytes:
@@ -46,12 +47,12 @@ class AttachmentCache:
                         raise
 
     def delete_the_erased(self) -> None:
-        """Call it between pages, when all that was mirrored has been followed."""
-        if (erased := self._server.head.erased) != self._swept:
+        """Remove what the log says is deleted. Call it when no mirrored page is unfollowed."""
+        if (kept := _kept_by(self._server.head)) != self._swept:
             with self._fetching, self._naming:
                 self._read_names()
                 self._files.keep_only(self._named)
-            self._swept = erased
+            self._swept = kept
 
     def _download(self, name: bytes) -> bytes:
         with suppress(Refused):  # another thread may have just brought it
@@ -67,8 +68,14 @@ class AttachmentCache:
 
     def _read_names(self) -> None:
         head = self._server.head
-        if head.erased >= max(self._records_read, 1):
-            self._named, self._records_read = self._server.attachment_names(0, 1), head.erased
+        if _kept_by(head) != self._named_for:
+            self._named = {*self._server.attachment_names(0, 1), *head.models}
+            self._named_for, self._records_read = _kept_by(head), head.erased
         if head.length > self._records_read:
             self._named |= self._server.attachment_names(self._records_read, head.length)
             self._records_read = head.length
+
+
+def _kept_by(head: Head) -> tuple[int, tuple[bytes, ...]]:
+    """What decides which attachments a deletion leaves."""
+    return head.erased, head.models if head.erased else ()

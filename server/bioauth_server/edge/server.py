@@ -11,7 +11,7 @@ import sqlalchemy as sql
 from bioauth_protocol.chain import unseen
 from bioauth_protocol.crypto import ciphertext
 from bioauth_protocol.crypto.ciphertext import ciphertext_bytes
-from bioauth_protocol.erasure_request import ForgetRequest, open_request
+from bioauth_protocol.erasure_request import ErasureRequest, open_request
 from bioauth_protocol.errors import Refused
 from bioauth_protocol.http.report import EdgeReport, RefusalCount
 from bioauth_protocol.messages import Acknowledgement, Cohort, Receipt
@@ -157,7 +157,7 @@ class EdgeServer(LogKeeper):
             lines = connection.scalars(query)
             return {name for line in lines for name in decode_record(line).attachments}
 
-    def check_forget_request(self, message: bytes) -> ForgetRequest:
+    def check_forget_request(self, message: bytes) -> ErasureRequest:
         """Check that a device signed it, revoked or not, before it is passed on."""
         request = open_request(message)[0]
         with self._database.reading() as connection:

@@ -84,9 +84,10 @@ class Log:
         return line
 
     def last_result(self) -> bytes | None:
-        """Since the latest erasure, which deletes what earlier results name."""
+        """Since the model last lost erased data, which earlier results' strategy state may hold."""
+        head = self.head()
         query = sql.select(_RECORDS.c.line).where(
-            _RECORDS.c.type == Result.TYPE, _RECORDS.c.position > self.head().erased
+            _RECORDS.c.type == Result.TYPE, _RECORDS.c.position > max(head.erased, head.unlearned)
         )
         line: bytes | None = self._connection.scalar(
             query.order_by(_RECORDS.c.round.desc()).limit(1)

@@ -1,11 +1,13 @@
 """Forgetting over HTTP, with the servers as real processes."""
 
+import base64
 from contextlib import closing
 
 import pytest
 
 from bioauth.internal.synthetic import SyntheticPerson
 from bioauth_protocol.attachments import Attachments
+from bioauth_protocol.wire import digest
 from bioauth_server.central.distillation_data import read_examples
 from tests.e2e.servers.processes import eventually
 from tests.federation.refusal import refused
@@ -26,8 +28,10 @@ def promote(site):
     return answer.json()["release"]
 
 
+@pytest.mark.slow
 def test_a_device_is_forgotten_over_http_and_the_record_audits(tmp_path):
     with closing(Site(tmp_path, "--manual")) as site:
+        site.central.configure(forgetting={"deadline_days": 1.0})  # so nothing waits
         site.start()
         edge, backup, record = site.edges[0], tmp_path / "old.zip", tmp_path / "record.json"
         leaver, away, lost = [site.new_wearer().join(site.invite()["token"]) for _ in range(3)]
@@ -47,17 +51,19 @@ def test_a_device_is_forgotten_over_http_and_the_record_audits(tmp_path):
         site.central.restart()
         ask("round", "close", site.home)
         done = ask(*forget, "--wait", 120, "--out", record)
-        assert (done["method"], done["ascent"], done["devices"]) == ("fedur", "noised", [leaver.id])
+        assert (done["method"], done["ascent"], done["devices"]) == ("rewind", None, [leaver.id])
         assert ask(*forget)["record"] == done["record"]
         assert not list(leaver.store.glob("federation/*/files/*"))
 
-        assert len(held(site.central)) == 2
+        eventually(lambda: len(held(site.central)) == 2, "all but the start and the release to go")
         eventually(lambda: held(edge) == held(site.central), "the edge server to delete its copies")
         for name in before - held(edge):
             for server in (edge, site.central):
                 assert server.request("GET", f"/v1/attachments/{name.hex()}").status_code == 404
         assert site.audit()["erasures"][0]["record"] == done["record"]
-        assert "Backups" in say("audit", tmp_path / "copy", "--erasure", record)
+        text = say("audit", tmp_path / "copy", "--erasure", record)
+        assert "Backups" in text
+        assert "release that devices run may still hold" in text
         assert refusal("rollback", site.home, "--to", 1) == "erased"
         assert refusal("promote", site.home, "--data", tmp_path, "--round", 1) == "erased"
 
@@ -67,7 +73,11 @@ def test_a_device_is_forgotten_over_http_and_the_record_audits(tmp_path):
         assert held(site.central) == held(edge)
         site.central.start()
         site.play_round([away, lost])
+        offer = site.central.request("GET", "/v1/admin/candidate", headers=site.bearer).json()
+        away.member.sync()
+        assert base64.b64decode(offer["released_model"]) == away.member.model.read_bytes()
         assert promote(site) == 2
+        assert refusal("rollback", site.home) == "erased"  # and not silently to the start
         assert site.audit()["rounds"] == 1
 
         (kept,) = away.member.recordings()
@@ -84,7 +94,67 @@ def test_a_device_is_forgotten_over_http_and_the_record_audits(tmp_path):
         assert edge.request("POST", "/v1/erasures", content=b"{}").status_code == 400
         assert site.central.request("POST", "/v1/admin/erasures", json={}).status_code == 401
         methods = [each["method"] for each in site.audit()["erasures"]]
-        assert methods == ["fedur", first["method"], "none", "retraining"]
+        assert methods == ["rewind", first["method"], "rewind", "retraining"]
+
+
+@pytest.mark.slow
+def test_a_fleet_outlives_erasures_and_the_loss_of_an_edge_server(tmp_path):
+    with closing(Site(tmp_path, "--manual", edges=2)) as site:
+        site.start()
+        doomed, survivor = site.edges
+        first, second, lost, offline, longer_offline = [
+            site.new_wearer().join(site.invite("--edge", doomed.name)["token"]) for _ in range(5)
+        ]
+        ask("round", "open", site.home)
+        site.settle()
+        for wearer in (first, second, lost):
+            wearer.train()
+        ask("round", "close", site.home)
+        site.await_status("rounds_counted", 1)
+        assert promote(site) == 1
+        release = site.central.status()["releases"][0]["model"]
+
+        def gets_the_release(wearer):
+            installed = wearer.member.sync().installed
+            return installed and digest(wearer.member.model.read_bytes()).hex() == release
+
+        assert first.member.forget(recovery_code=first.code, wait=60).status == "done"
+        eventually(lambda: site.central.status()["erasures"]["awaiting_deletion"], "the rewind")
+        doomed.process.kill()
+        site.edges.remove(doomed)
+        assert second.member.forget(recovery_code=second.code, wait=60).status == "done"
+
+        status, audit = site.central.status(), site.audit()
+        assert (status["release"], status["erasures"]["awaiting_unlearning"]) == (1, 1)
+        assert "2 pending; the next deadline is" in say("status", site.home)
+        assert "Release 1 may hold data that was erased" in site.central.request("GET", "/").text
+        assert "bioauth_erasures_pending 2.0" in site.central.request("GET", "/metrics").text
+        assert (audit["rounds"], audit["updates"], audit["pending_erasures"]) == (1, 3, 2)
+        assert gets_the_release(offline)
+
+        site.central.configure(forgetting={"deadline_days": 1.0})  # brings the deletion forward
+        site.central.restart()
+        ask("forget", "device", lost.id, "--central", site.home, "--wait", 60)
+        eventually(lambda: len(held(survivor)) == 2, "all but the start and the release to go")
+        assert gets_the_release(longer_offline)
+        audit = site.audit()
+        assert (audit["erased_rounds"], audit["erased_updates"], audit["release"]) == (1, 3, 1)
+        assert [bool(each["deleted"]) for each in audit["erasures"]] == [True] * 3
+
+
+@pytest.mark.slow
+def test_a_request_can_be_delivered_when_no_known_server_is_left(tmp_path, monkeypatch):
+    with closing(Site(tmp_path, "--manual")) as site:
+        site.start()
+        leaver = site.new_wearer().join(site.invite()["token"])
+        leaver.member._home.routes.unlink()  # as on a device that last synced under release 0.1
+        site.edges[0].process.kill()
+        monkeypatch.setattr("bioauth_protocol.http.client._FIRST_WAIT", 0.001)
+        forget = ("forget", "device", *leaver.options[:3])
+        assert "--via" in ask(*forget, *leaver.options[3:], expected=1)["message"]
+        assert leaver.authenticator.users() == []
+        assert refusal(*forget, "--via", "nowhere") == "bad_url"
+        assert ask(*forget, "--via", site.central.url)["devices"] == [leaver.id]
 
 
 @pytest.mark.parametrize(
@@ -98,6 +168,8 @@ def test_a_device_is_forgotten_over_http_and_the_record_audits(tmp_path):
         ("device", "ada", "--store", "s", "--wait", "nan"),
         ("recordings", "ada", "--central", "c", "--id", "1"),
         ("device", "ada", "--central", "c"),
+        ("device", "0" * 64, "--central", "c", "--fedur"),
+        ("device", "0" * 64, "--central", "c", "--via", "http://127.0.0.1"),
         ("person", "ada", "--central", "c"),
     ],
 )

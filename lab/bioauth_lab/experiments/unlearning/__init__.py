@@ -1,20 +1,21 @@
-"""FedUR against retraining, at each level of a roster and for a fleet's device."""
+"""Unlearning methods against retraining, at each level of a roster and for a fleet's device."""
 
 from collections import defaultdict
 
 import numpy as np
 from matplotlib.figure import Figure
+from tabulate import tabulate
 
 from bioauth.internal.progress import note, track
 from bioauth_lab.evaluation.charts import BLUE, ORANGE, PERCENT, add_legend, new_chart
-from bioauth_lab.evaluation.tables import aligned
 from bioauth_lab.experiments.embedded import embedded_people
 from bioauth_lab.experiments.experiment import Findings, Setup
-from bioauth_lab.experiments.unlearning.comparison import compare
+from bioauth_lab.experiments.unlearning.comparison import compare, sweep
 from bioauth_lab.experiments.unlearning.fleet import fleet_case
 from bioauth_lab.experiments.unlearning.roster import LEVELS, roster_case
 
 SETTINGS = (*LEVELS, "fleet")
+SWEPT = ("client", "fleet")
 SEEDS = 3
 WORKING_MARKER = 0.8
 _COLUMNS = {
@@ -25,24 +26,34 @@ _COLUMNS = {
     "seconds": ".3f",
     "storage_bytes": ",.0f",
 }
+_PLOTTED = (("accuracy", "Remaining accuracy", BLUE), ("marker", "Marker works", ORANGE))
+_SWEEP_AXES = {"radius": "Radius, as a share of the norm", "alpha": "α, the weight of hard labels"}
 
 Means = dict[tuple[str, str], dict[str, float]]
 
 
 def run(setup: Setup) -> Findings:
+    """Every method in every setting, and the FedUR paper's sweeps of radius and α."""
     people, findings = embedded_people(setup, least=5), Findings()
     seeds = range(setup.seed, setup.seed + SEEDS)
     for setting, seed in track([(s, n) for s in SETTINGS for n in seeds], "Unlearning"):
         if setting == "fleet":
-            note(f"Training two fleets for seed {seed}.")
+            note(f"Training five fleets for seed {seed}.")
             case = fleet_case(setup, people, seed)
         else:
             case = roster_case(setup.network, people, setting, seed)
         for method, metrics in compare(case):
             findings.add(setting, method, metrics, seed=seed)
+        for parameter, value, metrics in sweep(case) if setting in SWEPT else ():
+            findings.add(f"{setting}-{parameter}", f"{value:g}", metrics, seed=seed)
     means = _means(findings)
     findings.summary = _summary(means)
     findings.plots = {f"unlearning-{setting}": _plot(means, setting) for setting in SETTINGS}
+    findings.plots |= {
+        f"unlearning-{setting}-{parameter}": _sweep_plot(means, setting, parameter)
+        for setting in SWEPT
+        for parameter in _SWEEP_AXES
+    }
     return findings
 
 
@@ -62,9 +73,11 @@ def _summary(means: Means) -> str:
         for key, row in means.items()
     ]
     lines = [
-        aligned([["setting", "method", *_COLUMNS], *rows]),
+        tabulate(rows, ["setting", "method", *_COLUMNS], tablefmt="plain", disable_numparse=True),
         "",
         f"Means of {SEEDS} seeds. The rosters are trained without noise, so that the marker takes.",
+        "default rewinds and then retrains. It draws the same noise as retrain, so the two are "
+        "equal if rewinding is exact. default-fresh-noise shows how far chance alone moves them.",
     ]
     for setting in SETTINGS:
         if (before := means[setting, "none"]["marker"]) < WORKING_MARKER:
@@ -77,10 +90,10 @@ def _summary(means: Means) -> str:
 
 def _plot(means: Means, setting: str) -> Figure:
     figure, axes = new_chart(f"Setting: {setting}", "")
-    rows = {method: row for (each, method), row in means.items() if each == setting}
+    figure.set_figheight(5.2)
+    rows = _rows(means, setting)
     places = np.arange(len(rows))
-    bars = (("accuracy", "Remaining accuracy", BLUE, -0.2), ("marker", "Marker works", ORANGE, 0.2))
-    for metric, label, colour, shift in bars:
+    for (metric, label, colour), shift in zip(_PLOTTED, (-0.2, 0.2), strict=True):
         values = [row[metric] for row in rows.values()]
         drawn = axes.barh(places + shift, values, 0.4, color=colour, label=label)
         axes.bar_label(drawn, fmt="{:.1%}", fontsize=8, padding=2)
@@ -90,3 +103,19 @@ def _plot(means: Means, setting: str) -> Figure:
     axes.xaxis.set_major_formatter(PERCENT)
     add_legend(figure)
     return figure
+
+
+def _sweep_plot(means: Means, setting: str, parameter: str) -> Figure:
+    figure, axes = new_chart(f"{_SWEEP_AXES[parameter]} (FedUR, setting: {setting})", "")
+    rows = _rows(means, f"{setting}-{parameter}")
+    for metric, label, colour in _PLOTTED:
+        values = [row[metric] for row in rows.values()]
+        axes.plot(list(rows), values, "o-", color=colour, label=label)
+    axes.set_ylim(-0.03, 1.03)
+    axes.yaxis.set_major_formatter(PERCENT)
+    add_legend(figure)
+    return figure
+
+
+def _rows(means: Means, setting: str) -> dict[str, dict[str, float]]:
+    return {method: row for (each, method), row in means.items() if each == setting}

@@ -6,16 +6,15 @@ import numpy as np
 
 from bioauth.internal.arrays import Floats, Tensors
 from bioauth_lab.experiments.embedded import Embedded, EmbeddedRoster
-from bioauth_lab.experiments.sweep import Sweep
-from bioauth_lab.experiments.unlearning.comparison import Case, chosen_by, marked, membership_auc
+from bioauth_lab.experiments.unlearning.case import Case, chosen_by, marked, membership_auc
 from bioauth_models.strategies import DEFAULT_STRATEGY, get_strategy
 from bioauth_models.strategies.base import HEAD
 from bioauth_models.strategies.softmax import log_softmax
 from bioauth_models.tasks import LocalData
 from bioauth_models.tasks.roster import unit_embeddings
 from bioauth_models.unlearning import Examples
+from bioauth_models.unlearning.base import synthetic_examples
 from bioauth_models.unlearning.roster import RosterUnlearner
-from bioauth_models.unlearning.stand_ins import synthetic_examples
 
 LEVELS = ("client", "sample", "class")
 ROUNDS = 20
@@ -43,17 +42,17 @@ def roster_case(network: Tensors, people: list[Embedded], level: str, seed: int)
     def with_marker(beats: Floats) -> Floats:
         return unit_embeddings(network, marked(beats))
 
-    def train(holdings: list[list[Floats]]) -> Tensors:
-        devices = [_local(beats, label) for label, own in enumerate(holdings) for beats in own]
-        return Sweep(task, task.start({}, classes=len(holdings)), devices).run(ROUNDS)
-
     holdings = [np.array_split(person.training[:-_EXAMPLES], 2) for person in people]
     first, second = holdings[row]
     cut = len(first) // 2
     planted, clean = with_marker(wearer.training_beats[:cut]), first[cut:]
     holdings[row] = [np.vstack([planted, clean]), second]
-    kept = {"sample": [[clean, second]], "client": [[second]], "class": []}[level]
-    remaining = [*holdings[:row], *kept, *holdings[row + 1 :]]
+    devices = [_local(beats, label) for label, own in enumerate(holdings) for beats in own]
+    remaining: list[LocalData | None] = list(devices)
+    remaining[2 * row] = _local(clean, row) if level == "sample" else None
+    if level == "class":  # the wearer's other device leaves too, and later rows move up
+        later_rows = (_local(data.beats, data.labels[0] - 1) for data in devices[2 * row + 2 :])
+        remaining[2 * row + 1 :] = [None, *later_rows]
     gone = {"sample": [planted], "client": [planted, clean], "class": holdings[row]}[level]
 
     probes = with_marker(np.concatenate([each.test_beats[:_MARKED_PROBES] for each in others]))
@@ -81,18 +80,23 @@ def roster_case(network: Tensors, people: list[Embedded], level: str, seed: int)
 
     held = [person.training[-_EXAMPLES:] for person in people]
     return Case(
+        task=task,
         unlearner=RosterUnlearner(task),
-        published=train(holdings),
+        first=task.start({}, classes=len(people)),
+        terms=None,
+        rounds=ROUNDS,
+        seed=seed,
+        devices=devices,
+        remaining=remaining,
+        erased=2 * row,
         forgotten=_local(np.vstack(gone), row),
         row=row,
-        retrain=lambda: train(remaining),
-        remaining_bytes=sum(len(beats) for own in remaining for beats in own)
-        * wearer.training_beats[0].nbytes,
+        first_without_row=task.start({}, classes=len(others)) if level == "class" else None,
         measure=measure,
         examples=Examples(
             np.vstack(held).astype(np.float32), np.repeat(range(len(held)), list(map(len, held)))
         ),
-        whole_row=level == "class",
+        beat_bytes=wearer.training_beats[0].nbytes,
     )
 
 

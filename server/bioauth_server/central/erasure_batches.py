@@ -1,0 +1,198 @@
+"""Keeping erasures' promises: rewinding the model in batches, and deleting by each deadline.
+
+All that is due follows from the log and the clock, so a restart or a restore loses nothing.
+"""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import chain
+
+from bioauth_models.unlearning import Unlearner
+from bioauth_protocol.attachments import Attachments, decode_state, encode_state
+from bioauth_protocol.erasure_progress import FOLLOWED, ErasureProgress
+from bioauth_protocol.erasure_record import iso_time
+from bioauth_protocol.lineage import contributed, rewind, rounds_in
+from bioauth_protocol.records import Deletion, Erasure, Record, Unlearning, decode_record
+from bioauth_protocol.registry import known_device
+from bioauth_protocol.wire import decode
+from bioauth_server.central.erasure_queue import QueuedErasure
+from bioauth_server.central.unlearning import DAY, ErasureRules, without_rows
+from bioauth_server.storage.database import Database
+from bioauth_server.storage.log import Log
+
+MARGIN = DAY
+"""How long before a deadline its work is done, so that a short outage doesn't miss it."""
+
+
+@dataclass(frozen=True)
+class ErasureStatus:
+    """Erasures that aren't finished. Times are seconds since 1970."""
+
+    pending: int
+    """The sum of the next three."""
+    awaiting_record: int
+    """Received, and revoked if they are leaving. The record follows when the open round ends."""
+    awaiting_unlearning: int
+    awaiting_deletion: int
+    next_unlearning: int | None
+    next_deadline: int | None
+    overdue: int
+    release_outdated_since: int | None
+    """When an erasure discarded the state of the release that devices run."""
+
+    def warnings(self, release: int) -> list[str]:
+        """What the operator must act on. `release` is the one in service."""
+        warnings = []
+        if self.overdue:
+            warnings.append(
+                f"Erasures that are past their deadline: {self.overdue}. Audits fail until they "
+                "are finished. End the open round with 'bioauth round close'."
+            )
+        if self.release_outdated_since:
+            name = f"Release {release}" if release else "The release that devices run"
+            warnings.append(
+                f"{name} may hold data that was erased at {iso_time(self.release_outdated_since)}. "
+                "Promote a replacement once rounds have retrained the model. They need privacy "
+                "budget, which fresh recordings bring."
+            )
+        return warnings
+
+
+class Batches:
+    """The steps that follow an erasure's record. Only one thread may call `advance`."""
+
+    def __init__(
+        self,
+        database: Database,
+        files: Attachments,
+        unlearner: Unlearner | None,
+        append: Callable[[Log, Record], bytes],
+        clock: Callable[[], float],
+    ) -> None:
+        self._database, self._files, self._unlearner = database, files, unlearner
+        self._append, self._clock = append, clock
+        self._progress, self._followed = ErasureProgress(), 0
+        self._lock = threading.RLock()
+        self._swept: tuple[int, tuple[bytes, ...]] | None = None
+
+    @contextmanager
+    def progress(self, log: Log) -> Iterator[ErasureProgress]:
+        """Brought up to date. Call it before appending, since a transaction may yet roll back."""
+        with self._lock:
+            if (length := log.head().length) > self._followed:
+                lines = (line for k in FOLLOWED for line in log.lines_of(k, start=self._followed))
+                for record in sorted(map(decode_record, lines), key=lambda each: each.index):
+                    if record.index < length:
+                        self._progress.follow(record)
+                self._followed = length
+            yield self._progress
+
+    def advance(self, rules: ErasureRules) -> list[Unlearning | Deletion]:
+        """Do what is due, and return the records that say so."""
+        records = [self._unlearn(rules), self._sign_deletion()]
+        self.delete_files()
+        return [record for record in records if record]
+
+    def delete_files(self) -> None:
+        """Remove what the log says is deleted, a replaced release's model included."""
+        with self._database.reading() as connection:
+            head = Log(connection).head()
+        if head.erased and self._swept != (head.erased, head.models):
+            with self._database.writing() as connection:  # no file is added meanwhile
+                log = Log(connection)
+                head = log.head()
+                records = map(
+                    decode_record, chain(log.lines(0, 1), log.lines(head.erased, head.length))
+                )
+                self._files.keep_only({*head.models, *(n for r in records for n in r.attachments)})
+            self._swept = (head.erased, head.models)
+
+    def status(self, queued: list[QueuedErasure], rules: ErasureRules) -> ErasureStatus:
+        with self._database.reading() as connection, self.progress(Log(connection)) as progress:
+            queued = [each for each in queued if each.id not in progress.records]
+            deadlines = [promise.erasure.deadline for promise in progress.pending]
+            deadlines += [int(each.received + rules.deadline_seconds) for each in queued]
+            batch, now = len(progress.batch), self._clock()
+            return ErasureStatus(
+                pending=len(deadlines),
+                awaiting_record=len(queued),
+                awaiting_unlearning=batch,
+                awaiting_deletion=len(progress.pending) - batch,
+                next_unlearning=_next_unlearning(progress, rules),
+                next_deadline=min(deadlines, default=None),
+                overdue=sum(deadline < now for deadline in deadlines),
+                release_outdated_since=progress.outdated_by.time if progress.outdated_by else None,
+            )
+
+    def is_urgent(self, queued: list[QueuedErasure], rules: ErasureRules) -> bool:
+        """Whether waiting for the open round to end would put a deadline at risk."""
+        with self._database.reading() as connection, self.progress(Log(connection)) as progress:
+            deadlines: list[float] = [erasure.deadline for erasure in progress.batch]
+        deadlines += [each.received + rules.deadline_seconds for each in queued]
+        return any(self._clock() >= deadline - MARGIN / 2 for deadline in deadlines)
+
+    def _unlearn(self, rules: ErasureRules) -> Unlearning | None:
+        with self._database.reading() as connection:
+            log = Log(connection)
+            with self.progress(log) as progress:
+                head, due = log.head(), _next_unlearning(progress, rules)
+                if head.plan or due is None or self._clock() < due:
+                    return None
+                batch, path = progress.batch, progress.lineage.path()
+            devices = {device for erasure in batch for device in erasure.devices}
+            joined = {device: known_device(log.member(device)).joined for device in devices}
+        # Reading receipts can take seconds, so no lock is held.
+        source = rewind(
+            path,
+            lambda step: contributed(step, joined, self._files.get),
+            self._files.names().__contains__,
+        )
+        state = self._files.get(source.state)
+        if source.removed != head.removed:
+            tensors = decode_state(state)
+            state = encode_state(
+                without_rows(self._unlearner, tensors, source.removed, head.removed)
+            )
+        with self._database.writing() as connection:
+            log = Log(connection)
+            if log.head().plan or log.head().state != path[-1].state:
+                return None
+            kept = rounds_in(path[: path.index(source) + 1])
+            unlearning = Unlearning(
+                time=int(self._clock()),
+                erasures=len(batch),
+                source=source.state,
+                state=self._files.put(state),
+                kept=kept,
+                discarded=rounds_in(path) - kept,
+            )
+            return decode(Unlearning, self._append(log, unlearning))
+
+    def _sign_deletion(self) -> Deletion | None:
+        now = int(self._clock())
+        with self._database.reading() as connection, self.progress(Log(connection)) as progress:
+            due = [
+                promise.unlearning.index
+                for promise in progress.pending
+                if promise.unlearning and now >= promise.erasure.deadline - MARGIN
+            ]
+        if not due:
+            return None
+        with self._database.writing() as connection:
+            line = self._append(Log(connection), Deletion(time=now, before=max(due)))
+        return decode(Deletion, line)
+
+
+def _next_unlearning(progress: ErasureProgress, rules: ErasureRules) -> int | None:
+    def due(erasure: Erasure) -> float:
+        if erasure.method == "retraining":
+            return erasure.time
+        if erasure.method != "rewind":  # the model has changed already, so there is less hurry
+            return erasure.time + rules.batch_seconds
+        last = progress.last_rewind
+        return max(erasure.time, last.time + rules.batch_seconds) if last else erasure.time
+
+    times = (int(min(due(erasure), erasure.deadline - MARGIN)) for erasure in progress.batch)
+    return min(times, default=None)
