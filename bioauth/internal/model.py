@@ -18,6 +18,7 @@ SHIPPED_MODEL = Path(__file__).parents[1] / "_assets" / "bioauth.onnx"
 MODEL_FORMAT = 1
 METADATA_KEY = "bioauth"
 MAX_MODEL_BYTES = 64 * 2**20
+ROSTER_OUTPUTS = ("roster_logits", "roster_similarities")
 
 ModelSource = str | os.PathLike[str] | None
 
@@ -38,6 +39,17 @@ class GraphOutput:
     """Which beats were good enough to count."""
     polarity: int
     """-1 if the signal was upside down, else 1."""
+    roster: tuple[Floats, ...] = ()
+    """If the model has a roster: each member's logit, and the cosine with each member's row."""
+
+
+@dataclass(frozen=True)
+class Roster:
+    """The members whom a model can identify."""
+
+    labels: tuple[int, ...]
+    """The label on each member's invite, in the order of the graph's outputs."""
+    min_similarity: float
 
 
 class Model:
@@ -54,6 +66,7 @@ class Model:
         self.embedding_id: str = metadata["embedding_id"]
         """Equal between models whose embeddings are equal, whatever their thresholds."""
         self.manifest: dict[str, Any] = metadata["manifest"]
+        self.roster = _read_roster(self._session, metadata, name)
         self.digest = hashlib.sha256(data).hexdigest()
 
     @staticmethod
@@ -72,11 +85,13 @@ class Model:
 
     def run(self, samples: Floats, rate: float) -> GraphOutput:
         """Run the graph on finite, evenly spaced samples. It is tuned for stretches of 10 s."""
-        embedding, quality, beats, times, kept, polarity = self._session.run(
-            ["embedding", "quality", "beats", "beat_times", "beat_kept", "polarity"],
-            graph_inputs(samples, rate),
+        names = ("embedding", "quality", "beats", "beat_times", "beat_kept", "polarity")
+        embedding, quality, beats, times, kept, polarity, *roster = self._session.run(
+            [*names, *(ROSTER_OUTPUTS if self.roster else ())], graph_inputs(samples, rate)
         )
-        return GraphOutput(embedding, float(quality), beats, times, kept, int(polarity))
+        return GraphOutput(
+            embedding, float(quality), beats, times, kept, int(polarity), tuple(roster)
+        )
 
 
 def graph_inputs(samples: Floats, rate: float) -> dict[str, Floats]:
@@ -141,3 +156,15 @@ def _read_metadata(session: onnxruntime.InferenceSession, name: str) -> dict[str
             "Pass the bioauth.onnx beside it."
         )
     return metadata
+
+
+def _read_roster(
+    session: onnxruntime.InferenceSession, metadata: dict[str, Any], name: str
+) -> Roster | None:
+    if not {output.name for output in session.get_outputs()}.issuperset(ROSTER_OUTPUTS):
+        return None
+    try:
+        roster = metadata["roster"]
+        return Roster(tuple(map(int, roster["labels"])), float(roster["min_similarity"]))
+    except (KeyError, TypeError, ValueError, OverflowError) as error:
+        raise ModelError(f"{name} lacks its roster's labels. Export it again.") from error

@@ -1,4 +1,4 @@
-"""A checkpoint as one ONNX file: front end, network, threshold and manifest."""
+"""A checkpoint as one ONNX file: front end, network, any roster, threshold and manifest."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -16,6 +16,8 @@ from bioauth_models.graph.builder import FLOAT, Graph, Value
 from bioauth_models.graph.front_end import MIN_QUALITY, FrontEnd, add_front_end
 from bioauth_models.graph.metadata import graph_digest, read_metadata, write_metadata
 from bioauth_models.graph.network import add_embedding, tensors_in
+from bioauth_models.graph.roster import LABELS_KEY, with_roster
+from bioauth_models.strategies.base import HEAD
 
 MODEL_NAME = "model.onnx"
 
@@ -36,6 +38,9 @@ def to_onnx(checkpoint: Checkpoint) -> bytes:
     }
     write_metadata(model, metadata)
     serialised: bytes = model.SerializeToString()
+    if (head := checkpoint.tensors.get(HEAD)) is not None:
+        labels = checkpoint.manifest.get(LABELS_KEY, range(len(head)))
+        serialised = with_roster(serialised, head, labels)
     if adaptation := checkpoint.adaptation:
         return adapted_model(serialised, adaptation, threshold=checkpoint.threshold)
     return serialised
