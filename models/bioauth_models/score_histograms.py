@@ -29,8 +29,8 @@ _MADE_UP_FARS = EDGE_FARS / _MARGIN
 # each is sent as a multiple of its expected share, and twice that in every bin has a norm of 1.
 _IMPOSTOR_UNITS = -np.diff(_MADE_UP_FARS, append=0) * 2 * math.sqrt(IMPOSTOR_BINS)
 _HIGHEST_THRESHOLD = 0.9999
-_PAIRED_CORRELATION = 0.5
-"""Taken as the least correlation between one person's FRRs under two models."""
+_PAIRED_CORRELATION = 0.4
+"""Between one person's FRRs under two models. It is the least that training people showed."""
 _Z = NormalDist().inv_cdf((1 + CONFIDENCE) / 2)
 
 

@@ -10,7 +10,7 @@ import pytest
 from bioauth import Authenticator, InputError, Recording
 from bioauth._cli.main import main
 from bioauth.internal.model import Model
-from bioauth.internal.scoring.trials import Trials
+from bioauth.internal.scoring.trials import Trials, subjects_from
 from bioauth.internal.synthetic import SyntheticPerson
 from bioauth_edge.policy import TIERS
 from bioauth_lab.datasets import Dataset, RecordingSession
@@ -111,6 +111,25 @@ def test_a_fleet_with_groups_ends_adapted_and_reports_each_group(tmp_path, capsy
     assert main(["audit", str(out)]) == 0
 
 
+@pytest.mark.slow
+def test_adapting_sets_the_threshold_from_histograms_and_holds_nobody_out(tmp_path):
+    sessions = [RecordingSession(f"own/{n}", "a", recording(100 + n, 110)) for n in range(5)]
+    outside = subjects_from({f"other/{n}": [recording(n, 140)] for n in range(2)})
+    settings = SimulationSettings.with_defaults(task="adapt", epsilon=1000, workers=1)
+
+    report = simulate(Dataset("own", sessions), settings, tmp_path, test_on=outside)
+
+    assert (report["devices"], report["rounds"], report["privacy_unit"]) == (5, 3, "person")
+    assert report["person_epsilon"] == report["epsilon"]
+    assert report["update_bytes"] < 100_000
+    assert report["threshold"] == report["evaluation"]["threshold"]
+    assert "threshold_from_training_people" not in report["warnings"]
+    assert Model.load(tmp_path / "model.onnx").threshold == report["threshold"]
+    own = subjects_from({"own/0": [recording(100, 140)]})
+    with pytest.raises(InputError, match="outside the federation"):
+        simulate(Dataset("own", sessions), settings, tmp_path, test_on=own)
+
+
 def test_a_groups_rates_count_its_own_people_and_its_own_impostors():
     groups = Groups.declared(["watch = w*", "ring=*"], ["s/w1", "s/w2", "s/r1"])
     assert (groups.names, groups.label("s/r1")) == (("watch", "ring"), 1)
@@ -179,6 +198,8 @@ def test_a_tier_sets_the_budget():
         ("--group watch", "NAME=PATTERN"),
         ("--group watch=w*", "matches nobody"),
         ("--group a=0* --task roster", "takes no --group"),
+        ("--task adapt --privacy-unit beat", "whole person"),
+        ("--task adapt --rounds 2", "3 rounds"),
         ("--edges 0", "--edges"),
         ("--min-cohort 0", "minimum cohort size"),
         ("--sampling-rate 2", "sampling rate"),

@@ -11,11 +11,14 @@ from bioauth.internal.cli import Outcome, Runner
 from bioauth_edge.policy import TIERS
 from bioauth_lab.datasets import DATASETS, load_dataset
 from bioauth_lab.evaluation import inputs
+from bioauth_lab.evaluation.protocols import PROTOCOLS, test_subjects
 from bioauth_lab.simulation import run
 from bioauth_lab.simulation.settings import SimulationSettings
 from bioauth_models.tasks import TASKS
 from bioauth_protocol.erasure_request import LEVELS
 from bioauth_protocol.records import PRIVACY_UNITS
+
+_TEST_SETS = [name for name, protocol in PROTOCOLS.items() if protocol.role == "test"]
 
 
 def simulate(parser: ArgumentParser) -> Runner:
@@ -25,15 +28,30 @@ def simulate(parser: ArgumentParser) -> Runner:
     add("--out", type=Path, required=True, metavar="DIR", help="replaces an earlier run there")
     add("--task", choices=TASKS, help="what to learn (default: fleet)")
     add("--strategy", metavar="NAME", help="see 'bioauth strategies' (default: class-balanced)")
+    add(
+        "--test-on",
+        choices=_TEST_SETS,
+        metavar="NAME",
+        help="test on this set, also under --data, and hold nobody out",
+    )
     add("--group", action="append", metavar="NAME=PATTERN", help="declare a group by people's ids")
-    add("--rounds", type=int, metavar="R", help="default: 20")
+    add("--rounds", type=int, metavar="R", help="default: 20, or 3 for adapt")
     add("--edges", type=int, metavar="N", help="edge servers (default: 1)")
     add("--epsilon", type=float, metavar="E", help="over all rounds (default: the tier's, or 2)")
     add("--delta", type=float, metavar="D", help="default: 0.00001")
     add("--sensitivity", choices=TIERS, help=f"the devices' budget: {tiers}")
-    add("--privacy-unit", choices=PRIVACY_UNITS, help="what ε protects (default: beat)")
+    add(
+        "--privacy-unit",
+        choices=PRIVACY_UNITS,
+        help="what ε protects (default: beat; adapt: person)",
+    )
     add("--sampling-rate", type=float, metavar="Q", help="a beat's chance a round (default: 1)")
-    add("--min-cohort", type=int, metavar="K", help="default: the smallest cohort, at most 128")
+    add(
+        "--min-cohort",
+        type=int,
+        metavar="K",
+        help="default: the smallest cohort, at most 128 (adapt: 4096)",
+    )
     add("--init", metavar="MODEL", help="default: a bundled checkpoint that never saw these people")
     add("--seed", type=int, help="for who is held out and who shares an edge server, never noise")
     add("--workers", type=int, metavar="N", help="processes (default: a core each, in a long run)")
@@ -44,13 +62,16 @@ def simulate(parser: ArgumentParser) -> Runner:
 
 def _run(arguments: Namespace) -> Outcome:
     given = {field.name: getattr(arguments, field.name) for field in fields(SimulationSettings)}
-    settings = SimulationSettings(
+    settings = SimulationSettings.with_defaults(
         **{name: value for name, value in given.items() if value is not None}
     )
     dataset = load_dataset(
         arguments.dataset, arguments.data, rate=arguments.rate, channel=arguments.channel
     )
-    report = run.simulate(dataset, settings, arguments.out)
+    test_on = None
+    if name := arguments.test_on:
+        test_on = test_subjects(name, load_dataset(PROTOCOLS[name].dataset, arguments.data))
+    report = run.simulate(dataset, settings, arguments.out, test_on=test_on)
     lines = [
         *summary(report),
         *(_group_lines(report["groups"]) if arguments.group else ()),
@@ -84,14 +105,15 @@ def _erasure_lines(erasure: dict[str, Any] | None) -> list[str]:
 
 
 def summary(report: dict[str, Any]) -> list[str]:
-    unlocks = report["unlocks"]
+    unlocks, is_beat = report["unlocks"], report["privacy_unit"] == "beat"
     return [
         f"{report['task'].capitalize()} task on {report['dataset']} ({report['people']} people): "
         f"{report['devices']} devices, {report['rounds']} rounds of {report['strategy']}, "
         f"from {report['start']}.",
         f"Privacy for one {report['privacy_unit']}: ε = {report['epsilon']:.2f} in a cohort of "
         f"{report['min_cohort']}, local ε = {report['local_epsilon']:.1f}, "
-        f"δ = {report['delta']:g}.",
+        f"δ = {report['delta']:g}."
+        + (f" For a whole person, ε = {report['person_epsilon']:,.0f}." if is_beat else ""),
         f"Tested on {report['test_method']}:",
         f"  equal error rate {report['eer_before']:.1%} -> {report['eer_after']:.1%} "
         f"(verification accuracy {report['verification_accuracy']:.3f})",

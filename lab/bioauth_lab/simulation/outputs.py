@@ -15,6 +15,8 @@ from bioauth_lab.evaluation import charts
 from bioauth_lab.simulation.scoring import FALSE_ACCEPT_RATE
 from bioauth_models.checkpoint import Checkpoint
 from bioauth_models.export import to_onnx
+from bioauth_models.score_histograms import FleetEvaluation
+from bioauth_models.tasks import adapt
 
 
 @dataclass(frozen=True)
@@ -24,8 +26,23 @@ class SimulatedRelease:
     warnings: dict[str, str]
 
 
+def evaluation_in(state: Tensors, released: Tensors, devices: int) -> FleetEvaluation | None:
+    """What the last round's histograms show, unless it had none or noise drowns them."""
+    if not adapt.is_evaluated(state):
+        return None
+    histograms = adapt.histograms_in(state, released, devices)
+    if any(each.fars[-1] > FALSE_ACCEPT_RATE for each in histograms):
+        return None
+    evaluation = FleetEvaluation.of(*histograms, FALSE_ACCEPT_RATE)
+    return evaluation if evaluation.overall.candidate else None
+
+
 def release(
-    start: Checkpoint, tensors: Tensors, trained_on: Dataset, provenance: dict[str, object]
+    start: Checkpoint,
+    tensors: Tensors,
+    trained_on: Dataset,
+    provenance: dict[str, object],
+    evaluation: FleetEvaluation | None,
 ) -> SimulatedRelease:
     """The finished `tensors` as a checkpoint whose manifest names everyone who shaped them."""
     manifest = {
@@ -40,6 +57,19 @@ def release(
     if model.embedding_id == Model(to_onnx(start)).embedding_id:
         return SimulatedRelease(
             checkpoint, "kept from the start, since the embedding didn't change", {}
+        )
+
+    if evaluation:
+        method = (
+            f"set for {FALSE_ACCEPT_RATE:.0%} false accepts from the devices' noised histograms"
+        )
+        calibration = {"far": evaluation.far, "people": [], "unnamed_people": evaluation.devices}
+        manifest = {**manifest, "calibration": calibration | {"supported": True}}
+        faults = " and ".join(evaluation.objections().values())
+        return SimulatedRelease(
+            replace(checkpoint, manifest=manifest, threshold=evaluation.threshold),
+            method,
+            {"not_promoted": f"'bioauth promote' would refuse: it has {faults}."} if faults else {},
         )
 
     people = trained_on.training()

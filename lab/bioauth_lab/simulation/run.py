@@ -17,11 +17,12 @@ from bioauth.internal.errors import InputError
 from bioauth.internal.files import write_atomically, write_json
 from bioauth.internal.model import Model
 from bioauth.internal.progress import note
+from bioauth.internal.scoring.trials import Subject
 from bioauth_lab.datasets import Dataset
 from bioauth_lab.simulation.cautions import ClampCounter, cautions_before
 from bioauth_lab.simulation.federation import Federation
 from bioauth_lab.simulation.groups import Groups
-from bioauth_lab.simulation.outputs import SimulatedRelease, progress_plot, release
+from bioauth_lab.simulation.outputs import SimulatedRelease, evaluation_in, progress_plot, release
 from bioauth_lab.simulation.participant import Participant
 from bioauth_lab.simulation.people import prepare_person
 from bioauth_lab.simulation.scoring import FleetTest, RosterTest, Scores, split_for_fleet
@@ -46,29 +47,44 @@ _SCORED_ROUNDS = 4
 
 
 def simulate(
-    dataset: Dataset, settings: SimulationSettings, out: Path, *, cheat_in_round: int | None = None
+    dataset: Dataset,
+    settings: SimulationSettings,
+    out: Path,
+    *,
+    test_on: list[Subject] | None = None,
+    cheat_in_round: int | None = None,
 ) -> dict[str, Any]:
-    """Run the rounds, write the model, log, plot and report to `out`, and return the report."""
+    """Run the rounds, write the model, log, plot and report to `out`, and return the report.
+
+    With `test_on`, all of the data set's training people join, and those subjects test the model.
+    """
     if not (out / LOG_FILE).exists() and any(
         (out / n).exists() for n in (MODEL_NAME, CHECKPOINT_NAME)
     ):
         raise InputError(f"{out} holds a model that no simulation wrote. Choose another --out.")
     # Keys, ledgers and databases die with the run: only what an auditor may see is kept.
     with tempfile.TemporaryDirectory(prefix="bioauth-") as scratch, ExitStack() as stack:
-        simulation = _Simulation(dataset, settings, stack)
+        simulation = _Simulation(dataset, settings, test_on, stack)
         out.mkdir(parents=True, exist_ok=True)
         return simulation.run(Path(scratch), out, cheat_in_round)
 
 
 class _Simulation:
-    def __init__(self, dataset: Dataset, settings: SimulationSettings, stack: ExitStack) -> None:
+    def __init__(
+        self,
+        dataset: Dataset,
+        settings: SimulationSettings,
+        test_on: list[Subject] | None,
+        stack: ExitStack,
+    ) -> None:
         self._began = time.monotonic()
         self._dataset, self._settings = dataset, settings
         is_roster = settings.task == "roster"
-        inside, subjects = (dataset, []) if is_roster else split_for_fleet(dataset, settings.seed)
+        inside, subjects = _split(dataset, settings, test_on)
         terms = settings.terms(len(inside.people))
         settings.policy(terms)  # fail before the work
-        self._groups = Groups.declared(settings.group, dataset.people)
+        everyone = sorted({*dataset.people, *(subject.person for subject in subjects)})
+        self._groups = Groups.declared(settings.group, everyone)
         self._task = on_schedule(get_task(settings.task, settings.strategy), settings.rounds, terms)
 
         self._start_name, self._start = _start(dataset, settings.init)
@@ -89,7 +105,9 @@ class _Simulation:
         self._inside = dataset.of(person.id for person in self._people)
         self._outside = [subject.person for subject in subjects]
         self._test = (
-            RosterTest(self._people, self._task) if is_roster else FleetTest(self._start, subjects)
+            RosterTest(self._people, self._task)
+            if is_roster
+            else FleetTest(self._start, subjects, self._task)
         )
         groups = [self._groups.label(person.id) for person in self._people]
         self._labels = list(range(len(groups))) if is_roster else groups
@@ -145,15 +163,19 @@ class _Simulation:
                 state = self._forget(federation, settings.forget)
                 after = self._test.scores(state)
 
+            devices_counted = max(self._history[-1]["devices"], 1)
+            evaluation = evaluation_in(state, self._start.tensors, devices_counted)
             released = release(
                 self._released_from,
                 self._task.finish(state),
                 self._inside,
                 self._provenance(federation),
+                evaluation,
             )
             clamps = sum((each.clamps for each in federation.totals.values()), Counter[str]())
             self._warnings |= new_counter().warnings(clamps) | released.warnings
             report = self._report(federation, released, before, after)
+            report["evaluation"] = evaluation and asdict(evaluation)
             federation.central.export_log(out)
         write_model(released.checkpoint, out)
         title = f"{settings.task} task, {self._dataset.name}, {len(self._people)} devices"
@@ -208,6 +230,7 @@ class _Simulation:
             "rounds": self._settings.rounds,
             "epsilon": last["epsilon"],
             "local_epsilon": last["local_epsilon"],
+            "person_epsilon": last["person_epsilon"],
             "delta": self._settings.delta,
             "privacy_unit": self._settings.privacy_unit,
             "federation": head.federation.hex(),
@@ -277,6 +300,19 @@ class _Simulation:
             }
             for label, name in enumerate(self._groups.names)
         }
+
+
+def _split(
+    dataset: Dataset, settings: SimulationSettings, test_on: list[Subject] | None
+) -> tuple[Dataset, list[Subject]]:
+    """The devices' people, and the subjects who stay outside."""
+    if test_on is None:
+        is_roster = settings.task == "roster"
+        return (dataset, []) if is_roster else split_for_fleet(dataset, settings.seed)
+    inside = dataset.training()
+    if settings.task == "roster" or {each.person for each in test_on}.intersection(inside.people):
+        raise InputError("--test-on is for people outside the federation, and so not for a roster.")
+    return inside, test_on
 
 
 def _start(dataset: Dataset, init: str | None) -> tuple[str, Checkpoint]:

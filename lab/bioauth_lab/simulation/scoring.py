@@ -14,7 +14,7 @@ from bioauth_lab.evaluation import protocols
 from bioauth_lab.simulation.people import Person
 from bioauth_models.checkpoint import Checkpoint
 from bioauth_models.export import to_onnx
-from bioauth_models.tasks import Task, get_task, roster
+from bioauth_models.tasks import Task, roster
 
 FALSE_ACCEPT_RATE = 0.01
 _HELD_OUT_SHARE = 0.3
@@ -54,10 +54,11 @@ class RosterTest:
 class FleetTest:
     start: Checkpoint
     subjects: list[Subject]
+    task: Task
     method = "10 s probes against a 60 s enrolment, on people who stayed outside the federation"
 
     def scores(self, state: Tensors) -> Scores:
-        checkpoint = replace(self.start, tensors=get_task("fleet").finish(state))
+        checkpoint = replace(self.start, tensors=self.task.finish(state))
         trials = score_trials(Model(to_onnx(checkpoint)), self.subjects)
         return Scores(trials.genuine, trials.impostor, trials)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from bioauth.internal.errors import InputError
 from bioauth_edge.ledger import Charge, spent
@@ -10,8 +11,9 @@ from bioauth_lab.simulation.workers import core_count
 from bioauth_models.accounting import check_budget, noise_for
 from bioauth_models.strategies import DEFAULT_STRATEGY, check_fit, get_strategy
 from bioauth_models.strategies.serving import check_terms
+from bioauth_models.tasks import adapt, default_strategy, get_task
 from bioauth_protocol.erasure_request import LEVELS
-from bioauth_protocol.records import MAX_MIN_COHORT, Terms
+from bioauth_protocol.records import MAX_MIN_COHORT, MAX_WIDE_MIN_COHORT, Terms
 
 MAX_TRAINING_BEATS = 400
 MAX_ROUNDS = 1000
@@ -61,8 +63,22 @@ class SimulationSettings:
             raise InputError(f"--workers must be from 1 to {MAX_WORKERS}.")
         # Fail before the work.
         strategy = get_strategy(self.strategy)
-        check_fit(strategy, self.task)
+        if self.task == "adapt":
+            get_task(self.task, self.strategy)
+            adapt.check_schedule(self.privacy_unit, self.rounds)
+        else:
+            check_fit(strategy, self.task)
         check_terms(strategy, self._terms(1.0, 1 if self.min_cohort is None else self.min_cohort))
+
+    @classmethod
+    def with_defaults(cls, **given: Any) -> "SimulationSettings":
+        """The given settings, and for the rest the defaults of their task."""
+        adapting = {
+            "strategy": default_strategy("adapt"),
+            "rounds": len(adapt.CYCLE),
+            "privacy_unit": "person",
+        }
+        return cls(**(adapting if given.get("task") == "adapt" else {}) | given)
 
     @property
     def budget(self) -> float:
@@ -76,7 +92,8 @@ class SimulationSettings:
         smallest = devices // self.edges
         # A device whose pulse fails uses its recovery code, so every cohort is full.
         selected = int(smallest * get_strategy(self.strategy).participation)
-        k = self.min_cohort or max(min(selected, MAX_MIN_COHORT), 1)
+        most = MAX_WIDE_MIN_COHORT if self.task == "adapt" else MAX_MIN_COHORT
+        k = self.min_cohort or max(min(selected, most), 1)
         if k > smallest:
             raise InputError(
                 f"{devices} devices over {self.edges} edge servers can't make cohorts of {k}. "
@@ -91,8 +108,9 @@ class SimulationSettings:
         schedule = (Charge(terms, self.rounds),)
         cost = spent(schedule, self.delta)
         exact = Policy(epsilon=self.budget, local_epsilon=max(cost.local_epsilon, self.budget))
+        tier = TIERS[self.sensitivity] if self.sensitivity else exact
         policy = replace(
-            TIERS[self.sensitivity] if self.sensitivity else exact,
+            tier.for_adapting() if self.task == "adapt" else tier,
             delta=self.delta,
             privacy_unit=self.privacy_unit,
             min_cohort=min(terms.min_cohort, Policy.min_cohort),

@@ -12,16 +12,16 @@ __all__ = ["TASKS", "LocalData", "Task", "default_strategy", "get_task", "on_sch
 TASKS = {
     "fleet": "bioauth_models.tasks.fleet:FleetTask",
     "roster": "bioauth_models.tasks.roster:RosterTask",
+    "adapt": "bioauth_models.tasks.adapt:AdaptTask",
 }
-_ALL_TASKS = TASKS | {"adapt": "bioauth_models.tasks.adapt:AdaptTask"}
 
 
 def get_task(name: str, strategy: str | None = None) -> Task:
     """A device needn't name the strategy: it follows the plan's, if its policy allows."""
-    if name not in _ALL_TASKS:
-        raise InputError(f"There is no task {name!r}. Choose from: {', '.join(_ALL_TASKS)}.")
+    if name not in TASKS:
+        raise InputError(f"There is no task {name!r}. Choose from: {', '.join(TASKS)}.")
     try:
-        kind = resolve_name(_ALL_TASKS[name])
+        kind = resolve_name(TASKS[name])
     except ModuleNotFoundError as error:
         raise MissingExtra(f"Training the {name} task", "device") from error
     task: Task = kind(get_strategy(strategy or default_strategy(name)))

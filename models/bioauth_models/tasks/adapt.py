@@ -84,6 +84,14 @@ class AdaptTask:
         return _checkpoint(state) | (adaptation_in(state).tensors() if rounds_done(state) else {})
 
 
+def check_schedule(privacy_unit: str, rounds: int) -> None:
+    """Refuse settings under which the adapt task wouldn't do what it says."""
+    if privacy_unit != "person":
+        raise InputError("The adapt task protects a whole person. Use the privacy unit 'person'.")
+    if rounds < len(CYCLE):
+        raise InputError(f"The adapt task needs a budget of {len(CYCLE)} rounds, not {rounds}.")
+
+
 def first_statistics(groups: int) -> Tensors:
     """The tensors that the cycle adds to a state that holds a network."""
     if groups > MAX_GROUPS:
