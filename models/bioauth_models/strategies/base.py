@@ -17,7 +17,6 @@ NEEDS_SITES = "it compares sites, and with one it is fedavg. Add edge servers, o
 
 StrategyState = dict[str, Any]
 """What a strategy remembers between rounds, as JSON. A result publishes it as `notes`."""
-Notes = StrategyState
 Selection = dict[str, float]
 """The selected clients, by id, each with a weight from 0 to 1."""
 

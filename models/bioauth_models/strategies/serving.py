@@ -28,9 +28,6 @@ def select_clients(
     return recipe.with_learning_rate_scaled(scale), selection
 
 
-seated = select_clients
-
-
 def review_round(strategy: Strategy, closed: ClosingRound) -> Review:
     """The strategy's next state, and any weights on the sites' gradients."""
     return strategy.review(closed) if closed.recipe.trained else Review(closed.strategy_state)

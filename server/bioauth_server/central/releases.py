@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 
 from bioauth_models.checkpoint import Checkpoint
 from bioauth_models.export import to_onnx
+from bioauth_models.graph.roster import LABELS_KEY, labels_of_rows
+from bioauth_models.strategies.base import HEAD
 from bioauth_protocol.attachments import decode_state
 from bioauth_protocol.errors import Refused
 from bioauth_protocol.records import Promotion, Quality, Rollback
@@ -131,6 +133,8 @@ class Releases:
         earlier = self._start.manifest.get("federations", ())
         manifest = {**self._start.manifest, "federations": [*earlier, provenance]}
         tensors = central.task.finish(decode_state(central.attachment(state)))
+        if HEAD in tensors:
+            manifest[LABELS_KEY] = labels_of_rows(len(tensors[HEAD]), central.head.removed)
         return Checkpoint(tensors, manifest, self._start.threshold)
 
 

@@ -9,8 +9,8 @@ import sqlalchemy as sql
 
 from bioauth.internal.arrays import Tensors
 from bioauth.internal.errors import InputError
-from bioauth_models.strategies.base import CLASSES, Notes, classes_in
-from bioauth_models.strategies.serving import check_terms, seated
+from bioauth_models.strategies.base import CLASSES, StrategyState, classes_in
+from bioauth_models.strategies.serving import check_terms, select_clients
 from bioauth_models.strategies.weight_floor import with_weight_floor
 from bioauth_models.tasks.adapt import needs_baseline
 from bioauth_models.tasks.base import Task
@@ -102,7 +102,7 @@ class CentralServer(LogKeeper):
         return decode_state(self._attachments.get(self.head.state))
 
     @property
-    def notes(self) -> Notes:
+    def notes(self) -> StrategyState:
         """What the strategy last noted, such as each site's contribution."""
         with self._database.reading() as connection:
             return self._notes(Log(connection))
@@ -327,7 +327,7 @@ class CentralServer(LogKeeper):
         head, strategy = log.head(), self._task.strategy
         state, names = decode_state(self._attachments.get(head.state)), map(bytes.hex, candidates)
         check_terms(strategy, terms)
-        recipe, weights = seated(
+        recipe, weights = select_clients(
             strategy, self._task.recipe(state), self._notes(log), list(names), terms.min_cohort
         )
         if head.protected:
@@ -368,7 +368,7 @@ class CentralServer(LogKeeper):
         log.pin(genesis.id)
         log.append(genesis)
 
-    def _notes(self, log: Log) -> Notes:
+    def _notes(self, log: Log) -> StrategyState:
         line = log.last_result()
         return notes_of(decode(Result, line), self._attachments.get) if line else {}
 

@@ -3,6 +3,8 @@
 from collections import Counter
 from dataclasses import dataclass
 
+from bioauth_models.strategies import DEFAULT_STRATEGY, FederationShape, Strategy, inactive_warning
+from bioauth_models.strategies.base import classes_in
 from bioauth_protocol.chain import Head
 from bioauth_protocol.records import Quality
 from bioauth_server.central.directory import Directory, EdgeAddress
@@ -130,6 +132,7 @@ def read_status(
         *_protection_warnings(head, silent, quarantined),
         *filter(None, (central.url_problem(each) for each in servers)),
         *_empty_round_warnings(past.empty_rounds, declined),
+        *_strategy_warnings(central, len(servers), devices),
     ]
     return FederationStatus(
         federation=head.federation.hex(),
@@ -188,6 +191,22 @@ def _protection_warnings(head: Head, silent_helpers: list[bytes], quarantined: i
     if quarantined:
         warnings.append(f"Devices in quarantine: {quarantined}. 'bioauth quarantine' lists them.")
     return warnings
+
+
+def _strategy_warnings(central: ManagedCentralServer, sites: int, devices: int) -> list[str]:
+    """Only for a strategy that the operator chose: the default would warn in most fleets."""
+    strategy, privacy = central.task.strategy, central.config.privacy
+    if strategy.name in (DEFAULT_STRATEGY, Strategy.name):
+        return []
+    shape = FederationShape(
+        task=central.task.name,
+        classes=classes_in(central.state),
+        min_cohort=privacy.min_cohort,
+        effective_cohort=privacy.effective_cohort,
+        sites=sites,
+        largest_site=devices or None,  # no site has more
+    )
+    return list(filter(None, [inactive_warning(strategy, shape)]))
 
 
 def _empty_round_warnings(empty: int, declined: dict[str, int]) -> list[str]:
