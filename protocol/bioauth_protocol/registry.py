@@ -10,6 +10,8 @@ from bioauth_protocol.wire import digest
 
 @dataclass(frozen=True)
 class RegisteredDevice:
+    """A device, an edge server or a helper."""
+
     id: bytes
     key: bytes
     role: str
@@ -37,7 +39,7 @@ def changed_member(record: Record, lookup: Lookup) -> RegisteredDevice | None:
 
 
 def device_in(plan: Plan, member: RegisteredDevice | None) -> RegisteredDevice:
-    """A round uses the registry as its plan found it, since a running sum can't be unpicked."""
+    """A round uses the registry as it stood at the plan, since no update can leave a sum."""
     if member is None or member.role != Join.TYPE or member.joined > plan.index:
         raise Refused("unknown_key", "The key wasn't registered when the round opened. Join first.")
     if member.revoked is not None and member.revoked < plan.index:
@@ -46,7 +48,7 @@ def device_in(plan: Plan, member: RegisteredDevice | None) -> RegisteredDevice:
 
 
 def known_device(member: RegisteredDevice | None) -> RegisteredDevice:
-    """Revoked or not."""
+    """The entry, if it is a device's. It may have been revoked."""
     if member is None or member.role != Join.TYPE:
         raise Refused("unknown_key", "No device has that id.")
     return member

@@ -17,11 +17,11 @@ _MAX_DROPPED_LISTED = 1000  # keeps a result within the size of a record
 
 
 def result_of(
-    plan: Plan, tally: Tally, strategy: Strategy, notes: StrategyState, files: Attachments
+    plan: Plan, tally: Tally, strategy: Strategy, strategy_state: StrategyState, files: Attachments
 ) -> Result:
     """Unsigned, with its attachments stored."""
     state = decode_state(files.get(plan.state))
-    review = review_round(strategy, _as_round(plan, state, tally, notes))
+    review = review_round(strategy, _as_round(plan, state, tally, strategy_state))
     result = Result(
         round=plan.round,
         state=plan.state,
@@ -49,12 +49,14 @@ def result_of(
     return replace(result, state=files.put(encode_state(stepped)), opening=opening)
 
 
-def notes_of(result: Result, fetch: Fetch) -> StrategyState:
-    notes: StrategyState = json.loads(fetch(result.notes)) if result.notes else {}
-    return notes
+def strategy_state_of(result: Result, fetch: Fetch) -> StrategyState:
+    strategy_state: StrategyState = json.loads(fetch(result.notes)) if result.notes else {}
+    return strategy_state
 
 
-def _as_round(plan: Plan, state: Tensors, tally: Tally, notes: StrategyState) -> ClosingRound:
+def _as_round(
+    plan: Plan, state: Tensors, tally: Tally, strategy_state: StrategyState
+) -> ClosingRound:
     sites = []
     reports: dict[str, Floats] = {}
     for edge, site in tally.sites.items():
@@ -63,7 +65,7 @@ def _as_round(plan: Plan, state: Tensors, tally: Tally, notes: StrategyState) ->
         if plan.recipe.report:
             reports |= {name: read_report(plan, each.report) for name, each in receipts.items()}
     selection = {device.hex(): weight for device, weight in plan.weights.items()}
-    return ClosingRound(state, plan.recipe, selection, notes, sites, reports)
+    return ClosingRound(state, plan.recipe, selection, strategy_state, sites, reports)
 
 
 def _site_opening(edge: bytes, site: Tally, weight: float, files: Attachments) -> SiteOpening:

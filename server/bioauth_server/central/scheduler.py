@@ -34,9 +34,7 @@ class Scheduler:
             head = self._central.head
             if head.plan and self._is_over(head, head.plan):
                 self._close(head.plan)
-            elif head.plan and (
-                self._everyone_is_in(head, head.plan) or self._central.erasures.is_urgent
-            ):
+            elif head.plan and self._should_end_early(head, head.plan):
                 self.hurry()
             for erasure in self._central.erasures.settle():
                 log_event("erased", record=erasure.id.hex(), method=erasure.method)
@@ -129,6 +127,11 @@ class Scheduler:
             newcomers = Directory(connection).devices(joined_after=plan.index)
         too_few = notices["ready"] + newcomers < self.terms.min_cohort
         return too_few and self._clock() < plan.deadline + _PAUSE_SECONDS
+
+    def _should_end_early(self, head: Head, plan: Plan) -> bool:
+        # Once they have seen the upgrade, devices refuse a plan from before it.
+        outdated = head.protected and plan.mask_key is None
+        return outdated or self._central.erasures.is_urgent or self._everyone_is_in(head, plan)
 
     def _everyone_is_in(self, head: Head, plan: Plan) -> bool:
         reports = self.reports.on_open_round(head).values()

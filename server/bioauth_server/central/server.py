@@ -54,7 +54,7 @@ from bioauth_server.central.erasures import Erasures
 from bioauth_server.central.invites import Invites
 from bioauth_server.central.keys import Keys
 from bioauth_server.central.quarantine import Quarantine, Suspect
-from bioauth_server.central.results import notes_of, result_of
+from bioauth_server.central.results import result_of, strategy_state_of
 from bioauth_server.storage.database import Database
 from bioauth_server.storage.log import Log, LogKeeper
 
@@ -105,7 +105,7 @@ class CentralServer(LogKeeper):
     def notes(self) -> StrategyState:
         """What the strategy last noted, such as each site's contribution."""
         with self._database.reading() as connection:
-            return self._notes(Log(connection))
+            return self._strategy_state(Log(connection))
 
     @property
     def baseline(self) -> bytes:
@@ -279,8 +279,10 @@ class CentralServer(LogKeeper):
                 tally = cohorts.tally(self._keys.round_secret(plan.encryption_key))
                 if plan.mask_key:
                     Quarantine(connection).review(tally.counted, tally.spoiled)
-                strategy, notes = self._task.strategy, self._notes(log)
-                line = self._append(log, result_of(plan, tally, strategy, notes, self._attachments))
+                strategy, strategy_state = self._task.strategy, self._strategy_state(log)
+                line = self._append(
+                    log, result_of(plan, tally, strategy, strategy_state, self._attachments)
+                )
                 cohorts.discard()
         self._destroy_stale_keys()
         return line
@@ -328,7 +330,11 @@ class CentralServer(LogKeeper):
         state, names = decode_state(self._attachments.get(head.state)), map(bytes.hex, candidates)
         check_terms(strategy, terms)
         recipe, weights = select_clients(
-            strategy, self._task.recipe(state), self._notes(log), list(names), terms.min_cohort
+            strategy,
+            self._task.recipe(state),
+            self._strategy_state(log),
+            list(names),
+            terms.min_cohort,
         )
         if head.protected:
             sizes = {"min_cohort": terms.min_cohort, "effective_cohort": effective_cohort}
@@ -368,9 +374,9 @@ class CentralServer(LogKeeper):
         log.pin(genesis.id)
         log.append(genesis)
 
-    def _notes(self, log: Log) -> StrategyState:
+    def _strategy_state(self, log: Log) -> StrategyState:
         line = log.last_result()
-        return notes_of(decode(Result, line), self._attachments.get) if line else {}
+        return strategy_state_of(decode(Result, line), self._attachments.get) if line else {}
 
     def _append(self, log: Log, record: Record) -> bytes:
         head = log.head()

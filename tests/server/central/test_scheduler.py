@@ -14,6 +14,7 @@ from bioauth_server.central.config import Config, Privacy, Rounds
 from bioauth_server.central.history import Past, RoundSummary
 from bioauth_server.central.scheduler import Scheduler
 from bioauth_server.central.status import read_status
+from bioauth_server.helper.server import create_keys
 from tests.federation.fleet import POLICY, Clock
 from tests.federation.linear import LinearTask
 from tests.federation.refusal import refused
@@ -83,6 +84,17 @@ def test_no_round_opens_until_there_are_enough_devices(make, rule, needed):
     stage = make(needed - 1, devices=rule)
     assert stage.after() is None
     stage.join(1)
+    assert stage.after() == 1
+
+
+def test_no_round_opens_by_itself_while_a_helper_is_silent(make, tmp_path):
+    stage = make()
+    helper = stage.central.register_helper(create_keys(tmp_path / "helper"))
+    assert stage.after() is None
+    stage.scheduler.note_poll(helper)
+    assert stage.after(121) is None
+    assert stage.scheduler.waiting_for() == "every helper to be in touch"
+    stage.scheduler.note_poll(helper)
     assert stage.after() == 1
 
 
