@@ -1,13 +1,15 @@
-"""Collecting a sitting from a stream, with progress to show the wearer."""
+"""Collecting a recording from a stream, with progress to show the wearer."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bioauth._authentication.probe import MIN_ENROLLMENT_SECONDS
-from bioauth._authentication.stream import Chunk, Stream
-from bioauth._signal.analysis import Analysis, analyse
+from bioauth._authentication.chunks import Chunk
+from bioauth._authentication.probe import MIN_ENROLLMENT_SECONDS, analyse_probe
+from bioauth._authentication.stream import Stream, StreamWindow
+from bioauth._authentication.timestamps import STUCK_ADVICE
+from bioauth._signal.analysis import Analysis
 from bioauth._signal.recording import Recording
 from bioauth._signal.windows import WINDOW_SECONDS
 from bioauth.internal.arrays import Floats
@@ -21,14 +23,21 @@ _SLACK = 0.99
 
 @dataclass(frozen=True)
 class Progress:
+    """How far a `Capture` has got. It moves every 10 s.
+
+    Attributes:
+        fraction: From 0 to 1.
+        usable_seconds: The usable pulse so far.
+        advice: Why the last window was left out, and what to do about it.
+    """
+
     fraction: float
-    """From 0 to 1."""
     usable_seconds: float
     advice: str | None = None
-    """Why the last window was left out, and what to do about it."""
 
     @property
     def done(self) -> bool:
+        """Whether there is enough."""
         return self.fraction == 1
 
 
@@ -39,7 +48,10 @@ class _Piece:
 
 
 class Capture:
-    """Keeps the usable windows of a stream, in memory, until it has enough."""
+    """Keeps the usable windows of a stream, in memory, until it has enough.
+
+    `Authenticator.capture` makes one.
+    """
 
     def __init__(
         self, model: Model, channel: str | None, rate: float | None, seconds: float
@@ -59,10 +71,23 @@ class Capture:
         self._progress = Progress(0.0, 0.0)
 
     def push(self, chunk: Chunk, *, timestamps: ArrayLike | None = None) -> Progress:
-        """Add samples. Once the capture is done, they are ignored."""
+        """Add the next samples. Once the capture is done, they are ignored.
+
+        Args:
+            chunk: A list or an array of one channel, a dict of channels by name, or a `Recording`.
+            timestamps: Seconds, for each sample or one for the chunk. They show lost packets.
+
+        Returns:
+            The progress after these samples.
+
+        Raises:
+            InputError: The chunk can't be read. It is left out.
+        """
         if self._progress.done:
             return self._progress
         for window in self._stream.push(chunk, timestamps):
+            if not isinstance(window, StreamWindow):
+                continue
             advice = None
             try:
                 self._keep(window.recording())
@@ -75,10 +100,19 @@ class Capture:
             )
             if done:
                 break
+        if self._stream.stamps.stuck:
+            return replace(self._progress, advice=STUCK_ADVICE)
         return self._progress
 
     def recording(self) -> Recording:
-        """The usable pulse so far, for `enroll` or `refresh`."""
+        """The usable pulse so far.
+
+        Returns:
+            A recording for `Authenticator.enroll` or `Authenticator.refresh`.
+
+        Raises:
+            SignalError: No window has been usable yet (`too_short`).
+        """
         if not self._pieces:
             advice = self._progress.advice or "Push more of the stream."
             raise SignalError(f"No usable pulse has been captured. {advice}", code="too_short")
@@ -99,11 +133,11 @@ class Capture:
 
     def _analyse(self, recording: Recording) -> Analysis:
         if self._enrolled_channel or not self._pieces or len(recording.channels) == 1:
-            return analyse(self._model, recording, channel=self._enrolled_channel)
+            return analyse_probe(self._model, recording, self._enrolled_channel)
         try:
-            return analyse(self._model, recording, channel=self._leader()[0])
+            return analyse_probe(self._model, recording, self._leader()[0])
         except SignalError:
-            return analyse(self._model, recording)
+            return analyse_probe(self._model, recording, None)
 
     def _leader(self) -> tuple[str, int]:
         return max(self._pieces, key=lambda kind: _seconds(self._pieces[kind]))

@@ -1,122 +1,244 @@
-"""Continuous authentication: the key is held only while the stream shows the wearer's pulse."""
+"""Continuous authentication: the stream, the store and the key around a `SessionMachine`."""
 
+import copy
 import math
 import threading
-from dataclasses import dataclass
-from enum import StrEnum
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from typing import Self
 
+import numpy as np
 from numpy.typing import ArrayLike
 
-from bioauth._authentication.probe import Probe
-from bioauth._authentication.stream import Chunk, Stream, StreamWindow
-from bioauth._authentication.tracker import HOP_SECONDS, Tracker
+from bioauth._authentication.chunks import Chunk, read_chunk
+from bioauth._authentication.notifier import Notifier, poll_in_background
+from bioauth._authentication.probe import Evidence, Probe
+from bioauth._authentication.repeats import RepeatDetector
+from bioauth._authentication.resumption import SAVE_EVERY_SECONDS, Resumption
+from bioauth._authentication.session import (
+    HOP_SECONDS,
+    Limits,
+    Moment,
+    Observation,
+    Origin,
+    Request,
+    SessionMachine,
+    Signal,
+    Status,
+)
+from bioauth._authentication.stream import Contact, Stream, StreamWindow
+from bioauth._authentication.timestamps import STUCK_ADVICE
 from bioauth._authentication.verifier import PulseVerifier
-from bioauth._keys.lockout import Instant
-from bioauth._keys.signing import UnlockedKey
+from bioauth._keys.lockout import checked_seconds
+from bioauth._keys.signing import UnlockedKey, require_app_message
 from bioauth._keys.wearer import Wearer
+from bioauth._signal.names import find_name
 from bioauth._signal.windows import WINDOW_SECONDS
-from bioauth.internal.errors import LockedOut, NotRecognized, SignalError, UnknownUser
-from bioauth.internal.model import Model
+from bioauth.internal.errors import (
+    InputError,
+    LockedOut,
+    ModelError,
+    NotRecognized,
+    SignalError,
+    StoreError,
+    UnknownUser,
+)
 
-GRACE_SECONDS = 30.0
-"""How long the key outlasts the last usable window."""
-RECHECK_SECONDS = 60.0
-MAX_UNMATCHED_SECONDS = 600.0
-"""How long continuity alone holds the key, without a match to a stored template."""
-_SILENCE_SECONDS = GRACE_SECONDS + 2 * HOP_SECONDS
+__all__ = ["Monitor", "MonitorState", "Status", "borrowed_key"]
 
-
-class Status(StrEnum):
-    COLLECTING = "collecting"
-    VERIFIED = "verified"
-    POOR_SIGNAL = "poor_signal"
-    OFF_WRIST = "off_wrist"
-    ANOTHER_WEARER = "another_wearer"
-    LOCKED_OUT = "locked_out"
+_TEACH_EVERY_SECONDS = 60.0
+_SIGNALS = {"flat": Signal.FLAT, "no_pulse": Signal.NO_PULSE, "ecg_not_ppg": Signal.NO_PULSE}
+_REPEAT_ADVICE = (
+    "These exact samples came before, so they aren't a live pulse. "
+    "Check that the sensor's driver isn't replaying a buffer."
+)
 
 
 @dataclass(frozen=True)
 class MonitorState:
-    """True while the wearer is verified."""
+    """What a monitor knows at one moment. It is true while the wearer is verified.
+
+    Attributes:
+        status: Whether the wearer is verified, or else why not.
+        seconds: How much of the stream has been pushed.
+        retry_after: Seconds until a lockout ends.
+        advice: Why the last window was unusable, and what to do about it.
+        began_by: "pin" if `Monitor.unlock` began the session, "pulse" if a match did, and None
+            while the wearer isn't verified.
+        session_age: Seconds since the session began, or None while the wearer isn't verified.
+        pulse_age: Seconds since the pulse last matched a stored template. None if it hasn't in
+            this session, or while the wearer isn't verified.
+    """
 
     status: Status
     seconds: float
-    """How much of the stream has been pushed."""
     retry_after: float = 0.0
     advice: str | None = None
-    """Why the last window was unusable, and what to do about it."""
+    began_by: Origin | None = None
+    session_age: float | None = field(default=None, compare=False)
+    pulse_age: float | None = field(default=None, compare=False)
 
     @property
     def verified(self) -> bool:
+        """Whether the monitor will sign."""
         return self.status is Status.VERIFIED
 
     def __bool__(self) -> bool:
         return self.verified
 
 
-@dataclass
-class _Session:
-    key: UnlockedKey
-    model: Model
-    tracker: Tracker
-    matched_at: float
-    usable_at: float
-    usable_on_clock: Instant
-
-    def rides_out(self, now: float) -> bool:
-        return now - self.usable_at <= GRACE_SECONDS and not self.tracker.is_lost(now)
-
-
 class Monitor:
-    """Watches one wearer's stream. One thread may push while another signs."""
+    """Keeps one wearer's key for as long as they keep the device on.
 
-    def __init__(self, verifier: PulseVerifier, user: str, rate: float | None) -> None:
+    `Authenticator.monitor` makes one. One thread may push while others sign. As a context manager
+    it closes itself.
+    """
+
+    def __init__(
+        self,
+        verifier: PulseVerifier,
+        user: str,
+        rate: float | None,
+        limits: Limits,
+        max_sample_age: float | None = None,
+        on_change: Callable[[MonitorState], object] | None = None,
+    ) -> None:
         self._verifier = verifier
-        self._user = verifier.store.read(user).name
+        self._wearer = verifier.store.read(user)
+        self._user = self._wearer.name
+        self._model = verifier.proven_model(self._wearer)
         self._stream = Stream(rate, HOP_SECONDS)
+        self._max_sample_age = max_sample_age
+        if max_sample_age is not None:
+            limits = replace(limits, silence_grace=min(limits.silence_grace, max_sample_age))
         self._lock = threading.RLock()
-        self._session: _Session | None = None
-        self._status = Status.COLLECTING
+        self._instant, self._clock_seconds = verifier.clock(), 0.0
+        self._saved = Resumption(verifier, self._wearer, self._model, limits.silence_grace)
+        resumable = self._saved.found is not None and self._saved.age < limits.max_session_age
+        self._machine = SessionMachine(
+            limits, self._model.threshold, self._now(), resumable=resumable
+        )
+        self._repeats = RepeatDetector()
+        self._evidence = Evidence()
+        self._scalar: bytes | None = None
+        self._key: UnlockedKey | None = None
+        self._saved_at: Moment | None = None
+        self._taught_at = -math.inf
         self._advice: str | None = None
-        self._retry_after = 0.0
-        self._attempted_at = self._pulse_seen_at = -math.inf
+        self._notifier = Notifier(on_change) if on_change else None
+        self._announced: tuple[Status, Origin | None] = Status.COLLECTING, None
+        self._polling = self._closed = False
 
     @property
     def state(self) -> MonitorState:
-        with self._lock:
-            self._expire()
-            return MonitorState(self._status, self._stream.seconds, self._retry_after, self._advice)
+        """The state now, which the clock alone can change."""
+        with self._updating():
+            return self._state()
 
-    def push(self, chunk: Chunk, *, timestamps: ArrayLike | None = None) -> MonitorState:
-        """Add the next samples, however few or many, and return the state after them."""
-        with self._lock:
-            self._expire()
-            for window in self._stream.push(chunk, timestamps):
-                try:
-                    self._step(window)
-                except BaseException:
-                    self.close()
-                    raise
-            return self.state
+    def push(
+        self,
+        chunk: Chunk,
+        *,
+        timestamps: ArrayLike | None = None,
+        motion: ArrayLike | None = None,
+        on_wrist: bool | ArrayLike | None = None,
+    ) -> MonitorState:
+        """Add the next samples, however few or many.
 
-    def sign(self, message: bytes) -> bytes:
-        """A DER signature, or `NotRecognized` unless the wearer is verified now."""
-        with self._lock:
-            self._expire()
-            self._wearer()
-            if self._session is None:
-                raise NotRecognized(
-                    f"{self._user!r} isn't verified: the monitor says {self._status}. "
-                    "Push more of their pulse, or use the recovery code.",
-                    code="not_verified",
+        Args:
+            chunk: A list or an array of one channel, a dict of channels by name, or a `Recording`.
+                It may be empty, to report contact alone.
+            timestamps: Seconds, for each sample or one for the chunk. They show lost packets.
+            motion: The accelerometer over the chunk's span, as (n, 3) in g, at any rate.
+            on_wrist: The contact sensor, for the chunk or for each sample. False ends the session
+                at once. Pass it with every chunk: True holds for 10 s.
+
+        Returns:
+            The state after these samples.
+
+        Raises:
+            InputError: The chunk can't be read. It is left out, and the session goes on, unless
+                `on_wrist` is False.
+            UnknownUser: The wearer has been removed.
+            StoreError: The store can't be read, or an attempt can't be counted in it.
+        """
+        with self._updating():
+            if on_wrist is False or on_wrist is np.False_:
+                self._machine.contact(on_wrist=False)  # Even if the rest of the call is refused.
+            if self._max_sample_age is not None and timestamps is None and read_chunk(chunk).count:
+                raise InputError(
+                    "max_sample_age= needs timestamps= in Unix seconds with every chunk."
                 )
-            return self._session.key.sign(message)
+            events = self._stream.push(chunk, timestamps, motion, on_wrist)
+            now = self._now()
+            try:
+                for event in events:
+                    self._handle(event, now)
+            except BaseException:
+                self._machine.end(Status.COLLECTING)
+                raise
+            self._machine.tick(now)
+            self._save(now)
+            return self._state()
+
+    def unlock(self, *, recovery_code: str) -> MonitorState:
+        """Begin a session at once, and learn that day's pulse from its first still minute.
+
+        A phone keeps the code in its keystore, and releases it for the PIN. This ends a lockout.
+
+        Args:
+            recovery_code: The enrolment's, or the one that was issued last.
+
+        Returns:
+            The state, which is verified.
+
+        Raises:
+            NotRecognized: The code is wrong (`wrong_recovery_code`). A running session goes on.
+            UnknownUser: The wearer has been removed.
+        """
+        with self._updating():
+            scalar = self._verifier.unlock_with_code(self._user, recovery_code)
+            self._reread_wearer()
+            self._machine.unlock(self._now())
+            self._hold(scalar)
+            self._advice = None
+            self._save(self._now())
+            return self._state()
+
+    def sign(self, message: bytes, *, max_age: float | None = None) -> bytes:
+        """Sign with the session's key.
+
+        Args:
+            message: The bytes to sign. Start them with a prefix of your app's own.
+            max_age: Sign only if the pulse itself matched within this many seconds, as a payment
+                might ask. Neither the PIN nor the contact sensor counts as a match.
+
+        Returns:
+            An ECDSA P-256/SHA-256 signature, in DER.
+
+        Raises:
+            NotRecognized: The wearer isn't verified (`not_verified`), or the last match is older
+                than `max_age` (`pulse_too_old`).
+            InputError: `message` isn't bytes, or starts as bioauth's own messages do
+                (`reserved_prefix`).
+            UnknownUser: The wearer has been removed.
+        """
+        message = require_app_message(message)
+        with self._copy_of_key(max_age) as key:
+            return key.sign(message)
 
     def close(self) -> None:
-        """Let go of the key. Pushing on verifies the wearer afresh."""
-        with self._lock:
-            self._release(Status.COLLECTING)
+        """Let go of the key. Pushing on verifies the wearer afresh.
+
+        A new monitor can still resume the session for about a minute, as after a restart. To sign
+        the wearer out for good, first call `push([], on_wrist=False)`.
+        """
+        with self._updating():
+            self._saved_at = None
+            self._save(self._now())
+            self._closed = True
+            self._machine.end(Status.COLLECTING)
 
     def __enter__(self) -> Self:
         return self
@@ -124,86 +246,226 @@ class Monitor:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _step(self, window: StreamWindow) -> None:
-        wearer = self._wearer()
+    def _copy_of_key(self, max_age: float | None) -> UnlockedKey:
+        if max_age is not None:
+            max_age = checked_seconds(max_age, "max_age", least=0)
+        with self._updating():
+            self._reread_wearer()
+            state = self._state()
+            if not state.verified or self._key is None:
+                raise NotRecognized(
+                    f"{self._user!r} isn't verified: the monitor says {state.status}. "
+                    "Push more of their pulse, or use the recovery code.",
+                    code="not_verified",
+                )
+            if max_age is not None and (state.pulse_age is None or state.pulse_age > max_age):
+                raise NotRecognized(
+                    f"{self._user!r}'s pulse hasn't matched in the last {max_age:g} s. "
+                    "Ask them to keep still, or ask for the PIN.",
+                    code="pulse_too_old",
+                )
+            key = copy.copy(self._key)
+            key._by_recovery_code = state.began_by == "pin"
+            return key
+
+    # Keeping the key, the disk and the app in step with the machine
+
+    @contextmanager
+    def _updating(self) -> Iterator[None]:
         try:
-            self._judge(wearer, Probe(window.recording(), wearer.channel), window.end)
-        except SignalError as error:
-            self._unusable(error, window.end)
-        self._retry_after = 0.0 if self._session else self._verifier.seconds_to_wait(self._wearer())
+            with self._lock:
+                try:
+                    self._machine.tick(self._now())
+                    self._settle()
+                    yield
+                finally:
+                    self._settle()
+        finally:
+            if self._notifier:
+                self._notifier.deliver()
 
-    def _judge(self, wearer: Wearer, probe: Probe, now: float) -> None:
-        session = self._session
-        model = session.model if session else self._verifier.proven_model(wearer)
-        embedding = probe.under(model).embedding
-        self._advice, self._pulse_seen_at = None, now
-        if session and session.tracker.continues_with(embedding, now):
-            session.usable_at, session.usable_on_clock = now, self._verifier.clock()
-            self._recheck(session, probe, now)
-        else:
-            self._attempt(probe, model, now)
-
-    def _unusable(self, error: SignalError, now: float) -> None:
-        self._advice = str(error)
-        if error.code not in ("flat", "no_pulse"):
-            self._pulse_seen_at = now
-        if error.code == "flat":
-            self._release(Status.OFF_WRIST)
-        elif self._session is None or not self._session.rides_out(now):
-            # Hard motion also looks like no pulse, but seldom for long.
-            pulseless = now - self._pulse_seen_at >= GRACE_SECONDS
-            self._release(Status.OFF_WRIST if pulseless else Status.POOR_SIGNAL)
-
-    def _attempt(self, probe: Probe, model: Model, now: float) -> None:
-        """Getting the key is an attempt like any other, and no two share a sample."""
-        if now - self._attempted_at < WINDOW_SECONDS:
-            if self._session:
-                self._release(Status.ANOTHER_WEARER)
+    def _settle(self, at: Moment | None = None) -> None:
+        machine = self._machine
+        left_for_a_restart = self._closed and machine.status is Status.COLLECTING
+        if not (machine.status is Status.VERIFIED or machine.may_resume or left_for_a_restart):
+            self._saved.erase()
+            self._saved_at = None
+        if self._key and not machine.has_session:
+            self._key.close()
+            self._key = self._scalar = None
+        if self._notifier is None:
             return
-        self._release(Status.COLLECTING)
-        try:
-            key = UnlockedKey(self._verifier.attempt(self._user, probe))
-        except LockedOut:
-            self._status = Status.LOCKED_OUT
+        state = self._state(at)
+        if (state.status, state.began_by) != self._announced:
+            self._announced = state.status, state.began_by
+            self._notifier.queue(state)
+        if not self._polling and self._can_change_unprompted():
+            self._polling = True
+            poll_in_background(self._poll)
+
+    def _can_change_unprompted(self) -> bool:
+        return self._machine.has_session or self._machine.status is Status.LOCKED_OUT
+
+    def _poll(self) -> bool:
+        with self._updating():
+            self._polling = self._can_change_unprompted()
+            return self._polling
+
+    def _state(self, at: Moment | None = None) -> MonitorState:
+        machine, now = self._machine, at or self._now()
+        if machine.status is Status.VERIFIED:
+            ages = machine.session_age(now), machine.pulse_age(now)
+            return MonitorState(
+                machine.status, now.stream, 0.0, self._advice, machine.origin, *ages
+            )
+        if machine.status is Status.LOCKED_OUT:
+            # The recovery code may have ended the lockout, in this process or another.
+            with suppress(UnknownUser, StoreError):
+                self._reread_wearer()
+        wait = self._verifier.seconds_to_wait(self._wearer)
+        machine.set_locked_out(wait > 0)
+        advice = STUCK_ADVICE if self._stream.stamps.stuck else self._advice
+        return MonitorState(machine.status, now.stream, wait, advice)
+
+    def _now(self) -> Moment:
+        instant = self._verifier.clock()
+        self._clock_seconds += instant.at_least_since(self._instant)
+        self._instant = instant
+        return Moment(self._stream.seconds, self._clock_seconds)
+
+    def _hold(self, scalar: bytes) -> None:
+        if self._key:
+            self._key.close()
+        self._scalar, self._key, self._saved_at = scalar, UnlockedKey(scalar), None
+        self._closed = False
+
+    def _save(self, now: Moment) -> None:
+        machine = self._machine
+        if self._saved_at and now.since(self._saved_at) < SAVE_EVERY_SECONDS:
             return
-        except NotRecognized:
-            self._status = Status.ANOTHER_WEARER
-        else:
-            tracker = Tracker(probe.under(model).embedding, model.threshold, now)
-            self._session = _Session(key, model, tracker, now, now, self._verifier.clock())
-            self._status = Status.VERIFIED
-        self._attempted_at = now
+        if machine.status is not Status.VERIFIED or not (self._scalar and self._key):
+            return
+        pulse, origin, age = machine.recent_pulse(), machine.origin, machine.session_age(now)
+        if pulse is not None and origin and age is not None:
+            self._saved.save(self._scalar, self._key.public_key, pulse, origin, age)
+            self._saved_at = now
 
-    def _recheck(self, session: _Session, probe: Probe, now: float) -> None:
-        """Tie the session back to a stored template, which is also when templates are learned."""
-        unmatched = now - session.matched_at
-        if unmatched >= MAX_UNMATCHED_SECONDS:
-            self._attempt(probe, session.model, now)
-        elif unmatched >= RECHECK_SECONDS and now % WINDOW_SECONDS == 0:
-            try:
-                self._verifier.attempt(self._user, probe, counted=False)
-            except NotRecognized:
-                return
-            session.matched_at = now
-
-    def _wearer(self) -> Wearer:
-        """The stored wearer. A key that was revoked meanwhile is let go."""
+    def _reread_wearer(self) -> Wearer:
+        """A key that was revoked meanwhile is let go."""
         try:
             wearer = self._verifier.store.read(self._user)
         except UnknownUser:
-            self._release(Status.COLLECTING)
+            self._machine.end(Status.COLLECTING)
             raise
-        if self._session and self._session.key.public_key != wearer.public_key:
-            self._release(Status.COLLECTING)
+        earlier, self._wearer = self._wearer, wearer
+        if wearer.public_key != earlier.public_key:
+            self._machine.end(Status.COLLECTING)
+        if wearer.templates != earlier.templates or wearer.failures < earlier.failures:
+            self._machine.allow_attempt()
         return wearer
 
-    def _expire(self) -> None:
-        """A stream that stops can't say that the device came off, so the clock has to."""
-        session = self._session
-        if session and self._verifier.clock().since(session.usable_on_clock) > _SILENCE_SECONDS:
-            self._release(Status.COLLECTING)
+    # Windows
 
-    def _release(self, status: Status) -> None:
-        if self._session:
-            self._session.key.close()
-        self._session, self._status = None, status
+    def _handle(self, event: StreamWindow | Contact, now: Moment) -> None:
+        if isinstance(event, Contact):
+            self._machine.contact(on_wrist=event.on_wrist)
+            self._settle(now)
+            return
+        seen, probe = self._observe(event, now)
+        for request in self._machine.observe(seen):
+            if probe:
+                self._carry_out(request, seen, probe)
+        self._settle(seen.at)
+
+    def _observe(self, window: StreamWindow, now: Moment) -> tuple[Observation, Probe | None]:
+        wearer = self._reread_wearer()
+        age = now.stream - window.end
+        newest = self._stream.stamps.last
+        if self._max_sample_age is not None and newest is not None:
+            age += self._instant.wall - newest
+        at = Moment(window.end, now.clock - max(age, 0.0))
+        seen = Observation(at, Signal.USABLE, motion=window.motion, contact=window.contact)
+        if self._max_sample_age is not None and abs(age) > self._max_sample_age:
+            self._advice = (
+                f"These samples are stamped {abs(age):.0f} s {'ago' if age > 0 else 'ahead'}, and "
+                f"max_sample_age is {self._max_sample_age:g} s. Push live ones, in Unix seconds."
+            )
+            return replace(seen, signal=Signal.STALE), None
+        try:
+            recording = window.recording()
+            channel = find_name(wearer.channel or "", recording.channels) or recording.channels[0]
+            span = window.end - WINDOW_SECONDS, window.end
+            if self._repeats.is_repeat(window.columns[channel], recording.rate, *span):
+                self._advice = _REPEAT_ADVICE
+                return replace(seen, signal=Signal.REPEATED), None
+            probe = Probe(recording, wearer.channel)
+            analysis = probe.under(self._model)
+        except SignalError as error:
+            self._advice = str(error)
+            signal = _SIGNALS.get(error.code, Signal.POOR) if len(window.times) else Signal.MISSING
+            return replace(seen, signal=signal), None
+        self._advice = None
+        spare = self._verifier.has_spare_attempts(wearer)
+        embedding, quality = analysis.embedding, analysis.quality
+        return replace(seen, embedding=embedding, quality=quality, spare_attempts=spare), probe
+
+    def _carry_out(self, request: Request, seen: Observation, probe: Probe) -> None:
+        match request:
+            case Request.START_EVIDENCE:
+                self._evidence = Evidence()
+            case Request.ADD_EVIDENCE:
+                self._evidence.add(probe, [self._model, *self._verifier.models_for(self._wearer)])
+            case Request.DECIDE | Request.REVIEW:
+                self._decide(seen, counted=request is Request.DECIDE)
+            case Request.RESUME:
+                self._resume(seen)
+            case Request.CHECK:
+                self._check(seen, probe)
+            case Request.LEARN if self._scalar:
+                with suppress(StoreError, SignalError, ModelError):
+                    self._verifier.add_session_template(self._user, self._evidence, self._scalar)
+
+    def _decide(self, seen: Observation, *, counted: bool) -> None:
+        try:
+            scalar = self._verifier.attempt_pooled(self._user, self._evidence, counted=counted)
+        except NotRecognized as refusal:
+            self._reread_wearer()
+            locked_out = isinstance(refusal, LockedOut)
+            self._machine.decided(seen, "locked_out" if locked_out else "mismatch")
+        else:
+            self._reread_wearer()
+            self._machine.decided(seen, "match")
+            self._hold(scalar)
+            self._taught_at = seen.at.stream
+
+    def _resume(self, seen: Observation) -> None:
+        found = self._saved.found
+        scalar = self._saved.recover_key(self._evidence.embedding(self._model))
+        if found and scalar:
+            self._machine.resumed(seen, found.began_by, self._saved.age)
+            self._hold(scalar)
+
+    def _check(self, seen: Observation, probe: Probe) -> None:
+        if not self._verifier.matches(self._wearer, probe):
+            return
+        self._machine.matched(seen)
+        if seen.at.stream - self._taught_at >= _TEACH_EVERY_SECONDS:
+            # A full attempt also learns templates, and moves the wearer to a new model.
+            self._taught_at = seen.at.stream
+            with suppress(NotRecognized, StoreError):
+                self._verifier.attempt(self._user, probe, counted=False)
+
+
+@contextmanager
+def borrowed_key(key: UnlockedKey | Monitor, max_age: float | None = None) -> Iterator[UnlockedKey]:
+    """The key that an app passed, or its monitor's, for a short block. The app's stays open.
+
+    Its `_by_recovery_code` says whether the PIN released it. Raises as `Monitor.sign` does.
+    """
+    if isinstance(key, UnlockedKey):
+        yield key
+    elif isinstance(key, Monitor):
+        with key._copy_of_key(max_age) as copied:
+            yield copied
+    else:
+        raise InputError(f"key= is a Monitor or an UnlockedKey, not {type(key).__name__}.")

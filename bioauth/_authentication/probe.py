@@ -1,17 +1,27 @@
-"""Recordings as the SDK takes them, analysed once for each model."""
+"""What is offered as a wearer's pulse: one recording, or the pooled windows of a stream."""
+
+from collections.abc import Iterable
+from typing import Protocol
 
 import numpy as np
 
 from bioauth._signal.analysis import Analysis, analyse
+from bioauth._signal.liveness import require_pulse
 from bioauth._signal.recording import Recording
+from bioauth.internal.arrays import Floats, unit
 from bioauth.internal.errors import ModelError, SignalError
 from bioauth.internal.model import Model
 
 MIN_ENROLLMENT_SECONDS = 15.0
 
 
+class Pulse(Protocol):
+    def embedding(self, model: Model) -> Floats:
+        """Raises `SignalError` or `ModelError` if that model can make nothing of it."""
+
+
 class Probe:
-    """One recording that is offered as a wearer's pulse."""
+    """One recording, analysed once for each model."""
 
     def __init__(self, recording: Recording, channel: str | None) -> None:
         self._recording = recording
@@ -29,17 +39,41 @@ class Probe:
             raise result
         return result
 
+    def embedding(self, model: Model) -> Floats:
+        return self.under(model).embedding
+
+
+class Evidence:
+    """The mean of many probes' embeddings, under each model that was asked for."""
+
+    def __init__(self) -> None:
+        self._totals: dict[str, Floats] = {}
+
+    def add(self, probe: Probe, models: Iterable[Model]) -> None:
+        for name, model in {model.embedding_id: model for model in models}.items():
+            try:
+                embedding = probe.embedding(model).astype(np.float64)
+            except (SignalError, ModelError):
+                continue
+            self._totals[name] = embedding + self._totals.get(name, 0.0)
+
+    def embedding(self, model: Model) -> Floats:
+        if model.embedding_id not in self._totals:
+            raise SignalError("No window was usable. Keep the sensor snug and still.")
+        return unit(self._totals[model.embedding_id])
+
 
 def analyse_enrollment(model: Model, recording: Recording, channel: str | None) -> Analysis:
-    return _sound(analyse(model, recording, channel=channel, min_seconds=MIN_ENROLLMENT_SECONDS))
+    return _checked(analyse(model, recording, channel=channel, min_seconds=MIN_ENROLLMENT_SECONDS))
 
 
 def analyse_probe(model: Model, recording: Recording, channel: str | None) -> Analysis:
-    return _sound(analyse(model, recording, channel=channel))
+    return _checked(analyse(model, recording, channel=channel))
 
 
-def _sound(analysis: Analysis) -> Analysis:
-    """NaNs and zeros hash alike for everyone, so a model that diverged would admit anyone."""
+def _checked(analysis: Analysis) -> Analysis:
+    # NaNs and zeros hash alike for everyone, so a model that diverged would admit anyone.
     if not (np.isfinite(analysis.embedding).all() and analysis.embedding.any()):
         raise ModelError("The model gave an embedding of NaNs or zeros. Go back to the last one.")
+    require_pulse(analysis)
     return analysis

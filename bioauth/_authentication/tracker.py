@@ -1,62 +1,102 @@
-"""Is this still the pulse that was verified? A cumulative-sum test, on angles."""
+"""Is this still the same pulse? Change detection against the session's own past."""
 
 import math
-from collections import deque
 
 import numpy as np
 
-from bioauth.internal.arrays import Floats, unit
+from bioauth.internal.arrays import Floats
 
-HOP_SECONDS = 5.0
+REMEMBERED_WINDOWS = 720
+"""An hour, so that the wearer's earlier postures and moods stay familiar."""
+_SMOOTHING = 3
+"""Windows in each remembered mean."""
+_SPANS = {4: 1.0, 8: 1.15}
+"""How many of the newest windows are tested together, and the weight of the result."""
+_STRADDLING = 2
+"""Windows that a swap can mix. They count on neither side."""
 
-# Angles and doubt are in units of the threshold's angle, so that they follow calibration. An
-# artefact spoils two or three windows and a swap spoils all, so one window's say is capped.
-_MOST_DOUBT_A_WINDOW = 0.3
-_PLAINLY_ANOTHER_ANGLE = 2.5
-_PLAINLY_ANOTHER_DOUBT = 0.5
-_DOUBT_LIMIT = 0.9
-_LONGEST_DOUBT_SECONDS = 25.0
-
-_REMEMBERED_WINDOWS = 60
-_HELD_BACK_WINDOWS = 2
-_ADAPTATION = 0.15
+# A distance says less with a short memory, a noisy pulse or poor windows.
+_USUAL_MEMORY, _MEMORY_EXPONENT = 100, 0.08
+_USUAL_JITTER, _JITTER_EXPONENT, _JITTER_RANGE, _JITTER_WINDOWS = 0.9, 0.2, (0.3, 1.5), 12
+_USUAL_QUALITY, _QUALITY_SLOPE = 0.8, 0.5
 
 
 class Tracker:
-    """Follows slow change in one wearer's pulse, and gathers doubt at a sudden one."""
+    """Remembers one session's embeddings, and scores the newest against the rest.
 
-    def __init__(self, embedding: Floats, threshold: float, now: float) -> None:
-        self._threshold_angle = max(math.acos(threshold), 1e-6)
-        self._mean = embedding
-        self._remembered = deque([embedding], maxlen=_REMEMBERED_WINDOWS)
-        self._held_back: deque[Floats] = deque()
-        self._doubt = 0.0
-        self._familiar_at = now
+    Distances are Euclidean, in units of the distance at the model's threshold.
+    """
 
-    def continues_with(self, embedding: Floats, now: float) -> bool:
-        nearest = np.max(np.array([self._mean, *self._remembered]) @ embedding)
-        angle = math.acos(np.clip(nearest, -1, 1)) / self._threshold_angle
-        if angle > _PLAINLY_ANOTHER_ANGLE:
-            self._doubt += _PLAINLY_ANOTHER_DOUBT
-        else:
-            self._doubt = max(0.0, self._doubt + min(angle - 1, _MOST_DOUBT_A_WINDOW))
-        if angle <= 1:
-            self._familiar_at = now
-        if self._doubt:
-            self._held_back.clear()
-        else:
-            self._remember(embedding)
-        return not self.is_lost(now)
+    def __init__(self, threshold: float) -> None:
+        self._unit = max(math.sqrt(2 - 2 * threshold), 1e-6)
+        self._windows: list[Floats] = []
+        self._qualities: list[float] = []
+        self._jitters: list[float] = []
+        self._means: Floats = np.empty((0, 0))
+        self._run_start = 0
 
-    def is_lost(self, now: float) -> bool:
-        """Too much doubt, or doubt that has stood too long, which motion must not prolong."""
-        overdue = now - self._familiar_at >= _LONGEST_DOUBT_SECONDS
-        return self._doubt > (_MOST_DOUBT_A_WINDOW if overdue else _DOUBT_LIMIT)
+    def __len__(self) -> int:
+        return len(self._windows)
 
-    def _remember(self, embedding: Floats) -> None:
-        # A window that straddles a swap must not make the newcomer familiar.
-        self._held_back.append(embedding)
-        if len(self._held_back) > _HELD_BACK_WINDOWS:
-            self._remembered.append(self._held_back.popleft())
-            weight = max(1 / len(self._remembered), _ADAPTATION)
-            self._mean = unit((1 - weight) * self._mean + weight * self._remembered[-1])
+    def add(self, embedding: Floats, quality: float) -> None:
+        windows = self._windows
+        windows.append(np.asarray(embedding, dtype=np.float64) / self._unit)
+        self._qualities.append(quality)
+        # Neighbouring windows share half their samples, so jitter skips one.
+        jitter = np.linalg.norm(windows[-1] - windows[-3]) if len(windows) > 2 else _USUAL_JITTER
+        self._jitters.append(float(jitter))
+        mean = _mean(windows[max(len(windows) - _SMOOTHING, self._run_start) :])
+        self._means = np.vstack([self._means, mean]) if len(self._means) else mean[None]
+        if len(windows) > REMEMBERED_WINDOWS:
+            del windows[0], self._qualities[0], self._jitters[0]
+            self._means, self._run_start = self._means[1:], max(self._run_start - 1, 0)
+
+    def start_run(self) -> None:
+        """Take the next window on trust: only a change after it counts."""
+        self._run_start = len(self)
+
+    def change(self) -> tuple[float, int]:
+        """How unlike the past the newest windows are, and how many of them are in doubt."""
+        best = 0.0, 0
+        for span, weight in _SPANS.items():
+            if len(self) - span <= self._run_start:
+                break
+            past = max(len(self) - span - _STRADDLING, self._run_start + 1)
+            distance = self._distance(_mean(self._windows[-span:]), past)
+            score = weight * distance * self._confidence(past, span)
+            best = max(best, (score, len(self) - past))
+        return best
+
+    def unfamiliarity(self, embeddings: list[Floats]) -> float:
+        """How far the mean of `embeddings` is from the nearest that is remembered."""
+        return self._distance(_mean(embeddings) / self._unit, len(self)) if len(self) else 0.0
+
+    def drop(self, count: int) -> None:
+        """Forget the newest windows, which may be another person's."""
+        keep = len(self) - count
+        del self._windows[keep:], self._qualities[keep:], self._jitters[keep:]
+        self._means = self._means[:keep]
+
+    def recent(self) -> Floats:
+        """The mean of the newest few embeddings."""
+        return _mean(self._windows[-min(_SPANS) :]) * self._unit
+
+    def _distance(self, mean: Floats, past: int) -> float:
+        offsets = self._means[:past] - mean
+        return math.sqrt(np.einsum("ij,ij->i", offsets, offsets).min())
+
+    def _confidence(self, past: int, span: int) -> float:
+        jitters = self._jitters[max(2, past - _JITTER_WINDOWS) : past] or [_USUAL_JITTER]
+        low, high = _JITTER_RANGE
+        jitter = min(max(sum(jitters) / len(jitters), low), high)
+        quality = sum(self._qualities[-span:]) / span
+        return float(
+            (past / _USUAL_MEMORY) ** _MEMORY_EXPONENT
+            * (_USUAL_JITTER / jitter) ** _JITTER_EXPONENT
+            * math.exp(_QUALITY_SLOPE * (quality - _USUAL_QUALITY))
+        )
+
+
+def _mean(embeddings: list[Floats]) -> Floats:
+    total: Floats = sum(embeddings[1:], embeddings[0])
+    return total / len(embeddings)

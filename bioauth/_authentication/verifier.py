@@ -1,4 +1,4 @@
-"""The one path from a pulse to a key: lockout, key recovery, and what a match teaches."""
+"""The authentication decision: the lockout, key recovery, and the templates that matches add."""
 
 import hmac
 import math
@@ -6,13 +6,14 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from bioauth._authentication.probe import Probe
+from bioauth._authentication.probe import Evidence, Probe, Pulse
 from bioauth._keys import templates as rules
 from bioauth._keys.binding import bind, recover
 from bioauth._keys.biohash import allowed_errors
 from bioauth._keys.lockout import Instant, Lockout, seconds_to_wait, system_clock
 from bioauth._keys.primitives import derive
 from bioauth._keys.recovery import unwrap_with_code
+from bioauth._keys.signing import UnlockedKey
 from bioauth._keys.store import Store
 from bioauth._keys.wearer import CandidateTemplate, Template, Wearer
 from bioauth.internal.arrays import Floats
@@ -42,12 +43,15 @@ class Comparison:
     """A template, and the probe as that template's model sees it."""
 
     template: Template
-    embeddings: list[Floats]
+    model: Model
+    embedding: Floats
     threshold: float
 
 
 @dataclass
 class PulseVerifier:
+    """Decides whether a pulse releases a wearer's key. Every way to the key goes through it."""
+
     store: Store
     model: Model
     lockout: Lockout | None
@@ -59,27 +63,35 @@ class PulseVerifier:
 
         Only a caller that already holds the key may leave the attempt uncounted.
         """
-        self._prepare(user, probe, counted=counted)
+        return self._attempt(user, probe, 1.0, counted=counted, obeys_lockout=counted)
+
+    def attempt_pooled(self, user: str, evidence: Evidence, *, counted: bool) -> bytes:
+        """A look at a monitor's pool. The first is counted, and covers the later ones."""
+        share = rules.POOLED_SHARE
+        return self._attempt(user, evidence, share, counted=counted, obeys_lockout=True)
+
+    def matches(self, wearer: Wearer, probe: Probe) -> bool:
+        """For a caller that already holds the key. Nothing is counted, learned or written."""
+        try:
+            comparisons = self._comparisons(wearer, probe)
+        except (SignalError, ModelError, StoreError):
+            return False
+        return any(
+            recover(each.template.helper, each.embedding, self.store.secret, each.threshold)
+            for each in comparisons
+        )
+
+    def add_session_template(self, user: str, evidence: Evidence, key: bytes) -> None:
+        """The recovery code released `key`, so the template is trusted, as a refresh's is."""
+        template, _ = self.new_template(evidence.embedding(self.model), key, trusted=True)
         with self.store.locked():
             wearer = self.store.read(user)
-            comparisons = self._comparisons(wearer, probe)
-            stored = self._charge(wearer) if counted else wearer
-            match = self._match(comparisons)
-            if match is None:
-                self.save(stored, replace(stored, candidate=None, new_model_matches=0))
-                raise NotRecognized(
-                    f"That isn't {wearer.name!r}'s pulse. Keep still and try again, "
-                    "or use the recovery code."
-                )
-            updated = rules.after_match(wearer, self.model, under_model=match.under_current_model)
-            if match.strict:
-                updated = self._learn(updated, probe, match.key)
-            self.save(stored, without_failures(updated) if counted else updated)
-            return match.key
+            if wearer.public_key == UnlockedKey(key).public_key:
+                self.save(wearer, rules.with_session_template(wearer, template))
 
     def add_on_strict_matches(self, user: str, probe: Probe) -> None:
         """Add a template if several of the probe's windows, and most, match strictly."""
-        self._prepare(user, probe, counted=True)
+        self._prepare(user, probe, obeys_lockout=True)
         with self.store.locked():
             wearer = self.store.read(user)
             bound = rules.is_bound_under(wearer, self.model)
@@ -90,9 +102,10 @@ class PulseVerifier:
                     code="recovery_code_needed",
                 )
             embedding = probe.under(self.model).embedding
-            comparisons = self._comparisons(wearer, probe, windows=True)
+            comparisons = self._comparisons(wearer, probe)
             stored = self._charge(wearer)
-            key = next(filter(None, map(self._key_from_strict_windows, comparisons)), None)
+            keys = (self._key_from_strict_windows(each, probe) for each in comparisons)
+            key = next(filter(None, keys), None)
             if key is None:
                 raise NotRecognized(
                     f"A new template needs the recovery code, or {rules.CONFIRMATIONS} or more "
@@ -143,18 +156,51 @@ class PulseVerifier:
         return seconds_to_wait(self.lockout, wearer.failures, wearer.last_failure, self.clock())
 
     def proven_model(self, wearer: Wearer) -> Model:
-        """The model of the wearer's oldest template, which a newer one has yet to retire."""
+        """The model of the wearer's oldest template: a newer one may not suit their signal."""
         try:
             return self._model_of(wearer.templates[0])
         except StoreError:
             return self.model
 
-    def _prepare(self, user: str, probe: Probe, *, counted: bool) -> None:
+    def has_spare_attempts(self, wearer: Wearer) -> bool:
+        """Whether one more failure would start no delay."""
+        return self.lockout is None or wearer.failures + 1 < self.lockout.attempts
+
+    def models_for(self, wearer: Wearer) -> list[Model]:
+        """The current model, and the earlier ones that the wearer's templates need."""
+        models = [self.model]
+        for template in filter(self._needs_earlier_model, wearer.templates):
+            with suppress(StoreError):
+                models.append(self._model_of(template))
+        return models
+
+    def _attempt(
+        self, user: str, pulse: Pulse, share: float, *, counted: bool, obeys_lockout: bool
+    ) -> bytes:
+        self._prepare(user, pulse, obeys_lockout=obeys_lockout)
+        with self.store.locked():
+            wearer = self.store.read(user)
+            comparisons = self._comparisons(wearer, pulse)
+            stored = self._charge(wearer) if counted else wearer
+            match = self._match(comparisons, share)
+            if match is None:
+                self.save(stored, replace(stored, candidate=None, new_model_matches=0))
+                raise NotRecognized(
+                    f"That isn't {wearer.name!r}'s pulse. Keep still and try again, "
+                    "or use the recovery code."
+                )
+            updated = rules.after_match(wearer, self.model, under_model=match.under_current_model)
+            if match.strict:
+                updated = self._learn(updated, pulse, match.key)
+            self.save(stored, without_failures(updated) if obeys_lockout else updated)
+            return match.key
+
+    def _prepare(self, user: str, pulse: Pulse, *, obeys_lockout: bool) -> None:
         """Refuse early, and run the models before taking the lock that every wearer shares."""
         wearer = self.store.read(user)
-        if counted:
+        if obeys_lockout:
             self._refuse_if_locked_out(wearer)
-        self._comparisons(wearer, probe)
+        self._comparisons(wearer, pulse)
 
     def _refuse_if_locked_out(self, wearer: Wearer) -> None:
         if wait := self.seconds_to_wait(wearer):
@@ -173,9 +219,7 @@ class PulseVerifier:
         self.store.write(charged)
         return charged
 
-    def _comparisons(
-        self, wearer: Wearer, probe: Probe, *, windows: bool = False
-    ) -> list[Comparison]:
+    def _comparisons(self, wearer: Wearer, pulse: Pulse) -> list[Comparison]:
         """The current model's first, then the newest. Raises only if none can be made."""
         comparisons = []
         problems: list[BioAuthError] = []
@@ -183,13 +227,12 @@ class PulseVerifier:
         for template in sorted(newest_first, key=self._needs_earlier_model):
             try:
                 model = self._model_of(template)
-                analysis = probe.under(model)
+                embedding = pulse.embedding(model)
             except (SignalError, ModelError, StoreError) as problem:
                 problems.append(problem)
                 continue
-            embeddings = list(analysis.window_embeddings) if windows else [analysis.embedding]
             threshold = rules.threshold_among(len(wearer.templates), model.threshold)
-            comparisons.append(Comparison(template, embeddings, threshold))
+            comparisons.append(Comparison(template, model, embedding, threshold))
         if not comparisons:
             raise problems[0]
         return comparisons
@@ -201,11 +244,12 @@ class PulseVerifier:
     def _needs_earlier_model(self, template: Template) -> bool:
         return template.embedding_id != self.model.embedding_id
 
-    def _match(self, comparisons: list[Comparison]) -> Match | None:
+    def _match(self, comparisons: list[Comparison], share: float) -> Match | None:
         match = None
         for comparison in comparisons:
             template, threshold = comparison.template, comparison.threshold
-            found = recover(template.helper, comparison.embeddings[0], self.store.secret, threshold)
+            needed = rules.narrowed(threshold, share)
+            found = recover(template.helper, comparison.embedding, self.store.secret, needed)
             if found is None:
                 continue
             match = match or Match(found.key, False, not self._needs_earlier_model(template))
@@ -214,23 +258,24 @@ class PulseVerifier:
                 return replace(match, strict=True)
         return match
 
-    def _key_from_strict_windows(self, comparison: Comparison) -> bytes | None:
+    def _key_from_strict_windows(self, comparison: Comparison, probe: Probe) -> bytes | None:
         if not comparison.template.trusted:
             return None
         strict = rules.narrowed(comparison.threshold, rules.STRICT_SHARE)
-        windows = {window.tobytes(): window for window in comparison.embeddings}.values()
+        embeddings = probe.under(comparison.model).window_embeddings
+        windows = {window.tobytes(): window for window in embeddings}.values()
         found = [recover(comparison.template.helper, w, self.store.secret, strict) for w in windows]
         keys = [recovered.key for recovered in found if recovered]
-        enough = len(keys) >= rules.CONFIRMATIONS and 2 * len(keys) > len(comparison.embeddings)
+        enough = len(keys) >= rules.CONFIRMATIONS and 2 * len(keys) > len(embeddings)
         return keys[0] if enough else None
 
-    def _learn(self, wearer: Wearer, probe: Probe, key: bytes) -> Wearer:
-        """Let a strict match propose a template, or vouch for the one that is proposed."""
+    def _learn(self, wearer: Wearer, pulse: Pulse, key: bytes) -> Wearer:
+        """Let a strict match propose a template, or confirm the one that is proposed."""
         migrating = not rules.is_bound_under(wearer, self.model)
         if not migrating and not self._is_update_due(wearer):
             return wearer
         try:
-            embedding = probe.under(self.model).embedding
+            embedding = pulse.embedding(self.model)
         except (SignalError, ModelError):
             return wearer
         witness_key = derive(self.store.secret + key, b"", "witness")

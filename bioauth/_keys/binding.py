@@ -22,6 +22,10 @@ class HelperData:
     """The biometric hash XOR a random codeword."""
     wrapped_key: bytes
 
+    @classmethod
+    def from_hex(cls, fields: dict[str, str]) -> "HelperData":
+        return cls(**{name: bytes.fromhex(text) for name, text in fields.items()})
+
 
 @dataclass(frozen=True)
 class Recovered:

@@ -1,19 +1,32 @@
-"""The growing delay after failed attempts, and a clock that is hard to cheat."""
+"""The growing delay after failed attempts, and the clocks that time it and sessions."""
 
 import math
 import os
 import sys
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
+from numbers import Real
 from pathlib import Path
 
 from bioauth.internal.errors import InputError
 
+_NO_BOOT_ID = "process-"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Lockout:
-    """After `attempts` failures in a row, wait `delay` seconds, doubled by each further failure."""
+    """How long the pulse is refused after failed attempts. The recovery code always works.
+
+    Attributes:
+        attempts: The failures in a row that start the first delay.
+        delay: That delay, in seconds. Each further failure doubles it.
+        max_delay: The longest delay, in seconds.
+
+    Raises:
+        InputError: `attempts` is below 1, or the delays aren't 0 < `delay` ≤ `max_delay`.
+    """
 
     attempts: int = 5
     delay: float = 30.0
@@ -41,7 +54,14 @@ class Instant:
         """Seconds passed. The wall clock, which can be set, counts only across a restart."""
         if self.boot == earlier.boot:
             return max(self.uptime - earlier.uptime, 0.0)
-        return max(self.wall - earlier.wall, self.uptime)
+        by_wall = self.wall - earlier.wall
+        if self.boot.startswith(_NO_BOOT_ID) and by_wall >= 0:
+            return by_wall  # This process may be the older one, so its uptime proves nothing.
+        return max(by_wall, self.uptime)
+
+    def at_least_since(self, earlier: "Instant") -> float:
+        """Seconds passed on either clock. Off Linux, the steady one stops during sleep."""
+        return max(self.since(earlier), self.wall - earlier.wall)
 
 
 def seconds_to_wait(lockout: Lockout, failures: int, last: Instant | None, now: Instant) -> float:
@@ -60,6 +80,30 @@ def system_clock() -> Instant:
     return Instant(time.time(), process, time.monotonic() - started)
 
 
+def app_clock(clock: Callable[[], float]) -> Callable[[], Instant]:
+    """An app's own clock, in place of both of the system's."""
+    if not callable(clock):
+        raise InputError("clock= is a function that returns seconds, such as time.time.")
+    name, first = _NO_BOOT_ID + os.urandom(16).hex(), None
+
+    def read() -> Instant:
+        nonlocal first
+        seconds = clock()
+        if not isinstance(seconds, Real) or not math.isfinite(seconds):
+            raise InputError(f"clock= must return a finite number of seconds, not {seconds!r}.")
+        first = float(seconds) if first is None else first
+        return Instant(float(seconds), name, max(float(seconds) - first, 0.0))
+
+    return read
+
+
+def checked_seconds(value: object, name: str, *, least: float) -> float:
+    """A duration that an app passed. Infinity is allowed, and turns its limit off."""
+    if isinstance(value, bool) or not isinstance(value, Real) or not float(value) >= least:
+        raise InputError(f"{name}= is a number of seconds, {least:g} or more, not {value!r}.")
+    return float(value)
+
+
 @cache
 def _linux_boot_id() -> str | None:
     try:
@@ -70,4 +114,4 @@ def _linux_boot_id() -> str | None:
 
 @cache
 def _process_start() -> tuple[str, float]:
-    return os.urandom(16).hex(), time.monotonic()
+    return _NO_BOOT_ID + os.urandom(16).hex(), time.monotonic()

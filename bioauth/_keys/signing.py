@@ -27,7 +27,8 @@ class UnlockedKey:
         public_key: A P-256 SubjectPublicKeyInfo, in DER.
     """
 
-    def __init__(self, scalar: bytes) -> None:
+    def __init__(self, scalar: bytes, *, _by_recovery_code: bool = False) -> None:
+        self._by_recovery_code = _by_recovery_code
         key = ec.derive_private_key(int.from_bytes(scalar), ec.SECP256R1())
         self._key: ec.EllipticCurvePrivateKey | None = key
         self.public_key: bytes = key.public_key().public_bytes(

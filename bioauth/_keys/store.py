@@ -16,6 +16,7 @@ from filelock import FileLock, Timeout
 from bioauth._keys.header import PREFIX, create_header, damaged, read_salt, secret_from_file
 from bioauth._keys.layout import training_folder
 from bioauth._keys.primitives import SECRET_BYTES, derive, seal, unseal
+from bioauth._keys.saved_session import SavedSession
 from bioauth._keys.signing import require_bytes
 from bioauth._keys.wearer import Wearer, canonical_name
 from bioauth.internal.errors import InputError, StoreError, UnknownUser
@@ -42,6 +43,7 @@ class Store:
         self._folder = folder
         self._wearers = folder / _WEARERS_FOLDER
         self._models = folder / "models"
+        self._sessions = folder / "sessions"
         self._loaded_models: dict[str, Model] = {}
         header = folder / _HEADER_FILE
         with self._reporting_os_errors():
@@ -51,11 +53,12 @@ class Store:
                 self._create(header, secret)
             self.secret = secret or secret_from_file(folder / _SECRET_FILE, create=False)
             salt = read_salt(header, self.secret)
-        for each in (folder, self._wearers, self._models):
+        for each in (folder, self._wearers, self._models, self._sessions):
             # The store's own folder may be one that the app shares.
             remove_abandoned_drafts(each, prefix=".bioauth-" if each == folder else ".")
         self._name_key = derive(self.secret, salt, "names")
         self._record_key = derive(self.secret, salt, "records")
+        self._session_key = derive(self.secret, salt, "sessions")
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -103,11 +106,37 @@ class Store:
         # The beats go first: once the wearer is gone, nothing would ever expire them.
         with suppress(FileNotFoundError):
             shutil.rmtree(training_folder(self._folder, self.secret, user))
+        self.delete_session(user)
         self._path(user).unlink()
         # A write that was killed halfway leaves a draft, which may be this wearer's.
-        for draft in self._wearers.glob(".*.tmp"):
+        for draft in (*self._wearers.glob(".*.tmp"), *self._sessions.glob(".*.tmp")):
             draft.unlink()
         sync_directory(self._wearers)
+
+    def read_session(self, user: str) -> SavedSession | None:
+        """None if there is none that can be read, which only costs the wearer a sign-in."""
+        path = self._session_path(user)
+        try:
+            sealed = path.read_bytes()[len(PREFIX) :]
+        except OSError:
+            return None
+        plaintext = unseal(self._session_key, sealed, PREFIX + path.stem.encode())
+        return None if plaintext is None else SavedSession.from_json(plaintext)
+
+    def write_session(self, user: str, session: SavedSession) -> None:
+        path = self._session_path(user)
+        sealed = seal(self._session_key, session.to_json(), PREFIX + path.stem.encode())
+        write_atomically(path, PREFIX + sealed, private=True)
+
+    def delete_session(self, user: str) -> bool:
+        """Whether there was one."""
+        with self._reporting_os_errors():
+            try:
+                self._session_path(user).unlink()
+            except FileNotFoundError:
+                return False
+            sync_directory(self._sessions)
+        return True
 
     def keep_model(self, model: Model) -> None:
         """Call before writing a wearer who depends on `model`. Mends a damaged copy."""
@@ -160,6 +189,9 @@ class Store:
     def _path(self, user: str) -> Path:
         name = hmac.digest(self._name_key, canonical_name(user).encode(), "sha256")
         return self._wearers / f"{name[:16].hex()}.bin"
+
+    def _session_path(self, user: str) -> Path:
+        return self._sessions / self._path(user).name
 
     def _model_path(self, digest: str) -> Path:
         return self._models / f"{digest}.onnx"

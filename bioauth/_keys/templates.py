@@ -11,7 +11,10 @@ CONFIRMATIONS = 3
 """Strict matches that admit a template, and matches that retire an earlier model."""
 STRICT_SHARE = 0.8
 """A strict match lies within this share of the threshold's angle."""
+POOLED_SHARE = 0.85
+"""The share for a monitor's pooled windows, which get several looks in one attempt."""
 _NARROWING_EXPONENT = 0.1
+_SAME_DAY_SECONDS = 12 * 3600
 
 
 def narrowed(threshold: float, share: float) -> float:
@@ -20,7 +23,7 @@ def narrowed(threshold: float, share: float) -> float:
 
 
 def threshold_among(templates: int, threshold: float) -> float:
-    """Each template is one more chance for a stranger, so each is matched more tightly."""
+    """Each template is one more chance for an impostor, so each is matched more tightly."""
     return threshold if templates == 1 else narrowed(threshold, templates**-_NARROWING_EXPONENT)
 
 
@@ -30,9 +33,24 @@ def with_template(wearer: Wearer, template: Template) -> Wearer:
     if len(kept) >= MAX_TEMPLATES:
         if not template.trusted:
             return replace(wearer, candidate=None)
+        learned = [old for old in kept if not old.trusted]
+        from_sessions = [old for old in kept if old.helper.salt in wearer.session_salts]
         # The first template stays: it is the enrolment, taken with the most care.
-        kept.remove(next((old for old in kept if not old.trusted), kept[1]))
-    return replace(wearer, templates=(*kept, template), candidate=None)
+        kept.remove([*learned, *from_sessions, kept[1]][0])
+    salts = tuple(old.helper.salt for old in kept if old.helper.salt in wearer.session_salts)
+    return replace(wearer, templates=(*kept, template), candidate=None, session_salts=salts)
+
+
+def with_session_template(wearer: Wearer, template: Template) -> Wearer:
+    """Keep one for each day, so that a day of many PINs doesn't push the other days out."""
+    kept = tuple(
+        old
+        for old in wearer.templates
+        if old.helper.salt not in wearer.session_salts
+        or abs(template.created - old.created) >= _SAME_DAY_SECONDS
+    )
+    added = with_template(replace(wearer, templates=kept), template)
+    return replace(added, session_salts=(*added.session_salts, template.helper.salt))
 
 
 def has_room_to_learn(wearer: Wearer) -> bool:

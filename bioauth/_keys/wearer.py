@@ -19,13 +19,13 @@ class Template:
     model: str
     """The SHA-256 of the store's copy of a model with that `embedding_id`."""
     trusted: bool
-    """False if it was learned from matches alone. Such a template vouches for no other."""
+    """False if it was learned from matches alone. Matching it never adds another."""
     created: float
 
 
 @dataclass(frozen=True)
 class CandidateTemplate:
-    """A template on probation. It unlocks nothing until more strict matches agree with it."""
+    """A proposed template. It unlocks nothing until more strict matches agree with it."""
 
     template: Template
     witnesses: tuple[str, ...]
@@ -44,6 +44,8 @@ class Wearer:
     """Matches in a row that needed no earlier model."""
     failures: int = 0
     last_failure: Instant | None = None
+    session_salts: tuple[bytes, ...] = ()
+    """Those of the templates that sessions begun by PIN have learned."""
 
     @property
     def models(self) -> set[str]:
@@ -51,7 +53,10 @@ class Wearer:
         return {template.model for template in (*self.templates, *pending)}
 
     def to_json(self) -> bytes:
-        return json.dumps(asdict(self), default=bytes.hex, separators=(",", ":")).encode()
+        fields = asdict(self)
+        if not self.session_salts:
+            del fields["session_salts"]
+        return json.dumps(fields, default=bytes.hex, separators=(",", ":")).encode()
 
     @classmethod
     def from_json(cls, data: bytes) -> "Wearer":
@@ -68,6 +73,7 @@ class Wearer:
             new_model_matches=fields["new_model_matches"],
             failures=fields["failures"],
             last_failure=last_failure and Instant(**last_failure),
+            session_salts=tuple(map(bytes.fromhex, fields.get("session_salts", ()))),
         )
 
 
@@ -84,5 +90,4 @@ def canonical_name(user: object) -> str:
 
 
 def _template(fields: dict[str, Any]) -> Template:
-    helper = HelperData(**{name: bytes.fromhex(text) for name, text in fields["helper"].items()})
-    return Template(**{**fields, "helper": helper})
+    return Template(**{**fields, "helper": HelperData.from_hex(fields["helper"])})

@@ -1,12 +1,13 @@
 """The steps of an authentication decision, for devices and for experiments."""
 
+from bioauth._authentication.monitor import borrowed_key
 from bioauth._authentication.probe import (
     MIN_ENROLLMENT_SECONDS,
     Probe,
     analyse_enrollment,
     analyse_probe,
 )
-from bioauth._authentication.tracker import HOP_SECONDS
+from bioauth._authentication.session import HOP_SECONDS
 from bioauth._authentication.verifier import PulseVerifier
 
 __all__ = [
@@ -16,4 +17,5 @@ __all__ = [
     "PulseVerifier",
     "analyse_enrollment",
     "analyse_probe",
+    "borrowed_key",
 ]

@@ -46,7 +46,7 @@ def test_swaps_are_noticed_only_because_the_monitor_tracks_the_wearer(monkeypatc
     assert results["stranger", "monitor", "swaps"] == 2
     assert results["stranger", "monitor", "noticed_within_30s"] == 1
     assert results["own-pulse", "monitor", "false_locks"] == 0
-    monkeypatch.setattr(Tracker, "continues_with", lambda *_: True)
+    monkeypatch.setattr(Tracker, "change", lambda _: (0.0, 0))
     assert measured("swaps", *people)["stranger", "monitor", "noticed_within_30s"] == 0
 
 
@@ -65,7 +65,7 @@ def test_a_mornings_refresh_saves_a_day_on_which_the_pulse_has_changed():
     assert results["later-days", "daily-refresh", "first_try"] == 1
     assert results["later-days", "daily-refresh", "lockouts"] == 0
     assert results["later-days", "enrolment-only", "fallbacks"] == 1
-    assert results["later-days", "enrolment-only", "lockouts"] == 1
+    assert results["later-days", "enrolment-only", "lockouts"] == 0
 
 
 def test_a_morph_takes_over_a_naive_store_and_not_ours():

@@ -100,7 +100,7 @@ def test_motion_does_not_prolong_doubt(monitor):
 
 
 def test_a_brief_change_of_shape_is_forgiven_each_time(monitor):
-    parts = [pulse(45, 10), pulse(WEARER, 20)] * 4
+    parts = [pulse(*part, take=take) for take in range(4) for part in ((45, 10), (WEARER, 20))]
     assert changes(status for part in parts for status in each_second(monitor, part)) == [
         "verified"
     ]
@@ -122,11 +122,11 @@ def test_slow_change_is_followed_but_not_for_ever(monitor):
 
 def test_the_monitor_is_no_way_round_the_lockout(device):
     monitor = device.auth.monitor("ada")
-    assert changes(each_second(monitor, pulse(STRANGER, 100))) == [
-        "collecting",
-        "another_wearer",
-        "locked_out",
-    ]
+    statuses = []
+    for take in range(8):
+        monitor.push([], on_wrist=False)
+        statuses.append(monitor.push(pulse(STRANGER, 20, take=take)).status)
+    assert statuses == ["another_wearer"] * 4 + ["locked_out"] * 4
     assert device.wearer.failures == 5
     state = device.reopen().monitor("ada").push(pulse(WEARER, 30))
     assert (state.status, state.retry_after) == ("locked_out", 30)
@@ -134,9 +134,9 @@ def test_the_monitor_is_no_way_round_the_lockout(device):
     assert monitor.push(pulse(WEARER, 20)).verified
 
 
-def test_overlapping_windows_are_not_charged_twice(device):
-    device.auth.monitor("ada").push(pulse(STRANGER, 35))
-    assert device.wearer.failures == 3
+def test_one_wear_is_one_attempt(device):
+    assert device.auth.monitor("ada").push(pulse(STRANGER, 300)).status == "another_wearer"
+    assert device.wearer.failures == 1
 
 
 def test_a_held_key_forgives_nobody_elses_failures(device, monitor):

@@ -9,7 +9,7 @@ from pathlib import Path
 from bioauth import Authenticator, InputError, Lockout, Recording, SignalError, Status
 from bioauth.internal.arrays import Floats
 from bioauth.internal.authentication import HOP_SECONDS
-from bioauth.internal.keys import Instant, Template
+from bioauth.internal.keys import Template
 from bioauth.internal.model import GraphOutput, Model
 
 WEARER = "wearer"
@@ -35,8 +35,9 @@ class ReplayedWearable:
 
     def __init__(self, folder: Path, model: Model, lockout: Lockout | None, updates: bool) -> None:
         self._folder, self._model, self._now = folder, model, 0.0
-        self.auth = Authenticator(folder, model=model, lockout=lockout, update_templates=updates)
-        self.auth._verifier.clock = lambda: Instant(self._now, "bench", self._now)
+        self.auth = Authenticator(
+            folder, model=model, lockout=lockout, update_templates=updates, clock=lambda: self._now
+        )
 
     @property
     def templates(self) -> tuple[Template, ...]:
@@ -54,6 +55,7 @@ class ReplayedWearable:
 
     def wear(self, recording: Recording) -> Iterator[tuple[float, Status]]:
         """Stream a recording to a new monitor, yielding the seconds worn and its status."""
+        self.wait(HOUR)  # Or the monitor would resume the last one's session.
         with self.auth.monitor(WEARER) as monitor:
             for hop in range(1, int(recording.seconds / HOP_SECONDS) + 1):
                 self.wait(HOP_SECONDS)
