@@ -4,10 +4,14 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import Any
 
+from tabulate import tabulate
+
 from bioauth._cli.command import Outcome, Runner
 from bioauth._cli.recordings import add_recording_options
-from bioauth._readers import read_with_format
+from bioauth._readers import read_with_source
+from bioauth._readers.source import Source
 from bioauth._signal.analysis import Analysis, require_usable, survey
+from bioauth._signal.names import is_optical
 from bioauth._signal.plot import IMAGE_SUFFIXES, plot
 from bioauth._signal.recording import Recording
 from bioauth._signal.rhythm import rhythm
@@ -35,7 +39,7 @@ def inspect(parser: ArgumentParser) -> Runner:
 def _run(arguments: Namespace) -> Outcome:
     file, image = _paths(arguments.file, arguments.plot)
     model = Model.load(arguments.model)
-    recording, format = read_with_format(file, rate=arguments.rate, channel=arguments.channel)
+    recording, source = read_with_source(file, rate=arguments.rate, channel=arguments.channel)
     analysis = survey(model, recording, progress=lambda windows: track(windows, "analysing"))
     if image:
         plot(recording, analysis, file.name, image)
@@ -52,8 +56,10 @@ def _run(arguments: Namespace) -> Outcome:
             raise SignalError(f"{file}: {error}", code=error.code) from error
         problem = str(error)
     facts = {
-        "format": format,
+        "format": source.format,
         **_facts(recording, analysis),
+        "resent_rows": source.resent_rows,
+        **_origins(source, recording, analysis.channel, chosen=arguments.channel is not None),
         "heart_rate": round(heart_rate or 0, 1),
         "usable": problem is None,
         "problem": problem,
@@ -90,7 +96,28 @@ def _facts(recording: Recording, analysis: Analysis) -> dict[str, Any]:
         "long_gaps": max(0, len(stretches) - 1),
         "bridged_samples": sum(stretch.bridged for stretch in stretches),
         "steps_removed": sum(stretch.steps for stretch in stretches),
+        "wraps_undone": recording._wraps,
+        "flicker_removed": recording._flicker_removed,
+        "has_motion": recording._has_motion,
+        "has_contact": recording._has_contact,
     }
+
+
+def _origins(
+    source: Source, recording: Recording, channel: str, *, chosen: bool
+) -> dict[str, dict[str, str]]:
+    """Where the rate and the channel come from, apart by whether they rest on a guess."""
+    origins: dict[str, dict[str, str]] = {"stated": {}, "inferred": {}}
+    origins["inferred" if source.rate_inferred else "stated"]["rate"] = source.rate_origin
+    if chosen:
+        origins["stated"]["channel"] = "the name that you gave"
+    elif len(recording.channels) > 1:
+        origins["inferred"]["channel"] = "the columns' names and signal quality"
+    elif is_optical(channel) and source.named:
+        origins["stated"]["channel"] = "its name"
+    else:
+        origins["inferred"]["channel"] = "being the only column that may be PPG"
+    return origins
 
 
 def _describe(facts: dict[str, Any]) -> str:
@@ -99,7 +126,12 @@ def _describe(facts: dict[str, Any]) -> str:
         "long gaps split": facts["long_gaps"],
         "samples bridged": facts["bridged_samples"],
         "steps removed": facts["steps_removed"],
+        "wraps undone": facts["wraps_undone"],
+        "resent rows dropped": facts["resent_rows"],
     }
+    done = [f"{what}: {count}" for what, count in repairs.items() if count]
+    done += ["a lamp's flicker subtracted"] * facts["flicker_removed"]
+    also = ["accelerometer"] * facts["has_motion"] + ["contact flag"] * facts["has_contact"]
     lines = {
         "format": facts["format"],
         "channel": facts["channel"] + (f" (chosen over {', '.join(others)})" if others else ""),
@@ -109,8 +141,14 @@ def _describe(facts: dict[str, Any]) -> str:
         "beats": f"{facts['beats']} usable of {facts['beats_found']} found",
         "heart rate": f"{facts['heart_rate']:.0f} bpm"
         + ("" if facts["usable"] else ", from the rhythm alone"),
-        "repairs": ", ".join(f"{what}: {count}" for what, count in repairs.items() if count),
+        **{
+            kind: "; ".join(f"{what}, from {origin}" for what, origin in facts[kind].items())
+            for kind in ("stated", "inferred")
+        },
+        "also holds": ", ".join(also),
+        "repairs": ", ".join(done),
         "problem": facts["problem"],
         "plot": facts["plot"],
     }
-    return "\n".join(f"{label:<12}{value}" for label, value in lines.items() if value)
+    rows = [(label, value) for label, value in lines.items() if value]
+    return tabulate(rows, tablefmt="plain", disable_numparse=True)

@@ -1,22 +1,36 @@
 """Reading PPG files as devices and people write them."""
 
+import gzip
 import os
+import shutil
 import stat
+import tempfile
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from bioauth._readers.binary import read_edf, read_npy, read_wfdb
-from bioauth._readers.source import Source, unknown_format
+from bioauth._readers.source import (
+    ReadRequest,
+    Source,
+    damage_as_input_error,
+    too_large,
+    unknown_format,
+)
 from bioauth._readers.text import read_text
-from bioauth._signal.limits import as_rate, check_rates_agree
+from bioauth._readers.workbook import read_workbook
+from bioauth._signal.columns import OwnedColumns
+from bioauth._signal.limits import as_rate, check_rates_agree, out_of_memory
 from bioauth._signal.recording import Recording
 from bioauth.internal.errors import InputError, SignalError
 
 MAX_FILE_BYTES = 2 * 2**30
 
+_SIGNATURE_BYTES = 256
+_GZIP = b"\x1f\x8b"
 _NOT_READ = {
-    b"PK\x03\x04": "a zip archive or a workbook; unpack it, or save the sheet as CSV",
-    b"\xd0\xcf\x11\xe0": "a workbook; save the sheet as CSV",
-    b"\x1f\x8b": "compressed; unpack it first",
+    b"\xd0\xcf\x11\xe0": "an old or a locked workbook; save the sheet as xlsx or CSV",
+    _GZIP: "compressed twice; unpack it first",
     b"\xfd7zXZ": "compressed; unpack it first",
     b"MATLAB": "a MATLAB file; save the signal as CSV",
     b"\x89HDF": "an HDF5 file; save the signal as CSV",
@@ -27,26 +41,46 @@ _NOT_READ = {
 def read_recording(
     path: str | os.PathLike[str], *, rate: float | None = None, channel: str | None = None
 ) -> Recording:
-    """Read a PPG file: a text table or a device's text export, WFDB, EDF or .npy.
+    """Read a PPG file: a text table, a device's log, JSON, xlsx, WFDB, EDF or .npy.
 
-    Pass `rate`, in Hz, only if the file doesn't say; one that the file contradicts is refused.
-    `channel` names the pulse column, which is otherwise chosen by name and then by quality.
+    The content decides the format, and the file may be compressed with gzip. An accelerometer and
+    a skin-contact flag come along, if the file has them.
+
+    Args:
+        path: The file. For a WFDB record, its `.hea` or `.dat` file, or its name without either.
+        rate: Samples a second, for a file that doesn't state its timing. It overrides a rate that
+            would only be inferred, and is refused if the file states another.
+        channel: The name of the pulse column, in any letter case. By default it is chosen by name
+            and then by signal quality.
+
+    Returns:
+        The recording, on an even time grid.
+
+    Raises:
+        InputError: If the file is missing, damaged, too large or of an unknown format, or its rate
+            or channel is missing or contradicted. `code` says which.
+        SignalError: If it holds heart rates rather than the pulse wave, or under two samples.
+        BioAuthError: With the code `missing_extra`, for xlsx, WFDB or EDF without `formats`.
     """
-    return read_with_format(path, rate=rate, channel=channel)[0]
+    return read_with_source(path, rate=rate, channel=channel)[0]
 
 
-def read_with_format(
+def read_with_source(
     path: str | os.PathLike[str], *, rate: float | None = None, channel: str | None = None
-) -> tuple[Recording, str]:
+) -> tuple[Recording, Source]:
+    """As `read_recording`, with the reader's account of the file, less its samples."""
     if not isinstance(path, str | os.PathLike) or "\0" in str(path):
         raise InputError("Pass the path of a file. For samples, use Recording(samples, rate=...).")
     rate = None if rate is None else as_rate(rate)
     try:
-        source = _read(Path(path), rate, channel)
+        source = _read(ReadRequest(Path(path), rate, channel))
         if rate is not None and source.rate is not None:
-            check_rates_agree(rate, source.rate, "the file says")
+            check_rates_agree(rate, source.recorded_rate or source.rate, "the file says")
         recording = Recording(
-            source.columns, source.rate or rate, timestamps=source.timestamps, channel=channel
+            OwnedColumns(source.columns),
+            source.rate or rate,
+            timestamps=source.timestamps,
+            channel=channel,
         )
     except OSError as error:
         raise InputError(
@@ -55,27 +89,65 @@ def read_with_format(
         ) from error
     except (InputError, SignalError) as error:
         raise type(error)(f"{path}: {error}", code=error.code) from error
-    return recording, source.format
+    except MemoryError:
+        raise out_of_memory(str(path)) from None
+    if source.rate is None and source.timestamps is None:
+        source = replace(source, rate_origin="the rate that you gave", rate_inferred=False)
+    return recording, replace(source, columns={}, timestamps=None)
 
 
-def _read(path: Path, rate: float | None, channel: str | None) -> Source:
+def _read(request: ReadRequest) -> Source:
+    path = request.path
     header = path.with_suffix(".hea") if path.name else path
     if path.suffix.lower() == ".hea":
         header = path
     if (path == header or path.suffix.lower() in ("", ".dat")) and header.is_file():
         _check_file(header)
-        return read_wfdb(header, channel)
+        return read_wfdb(header, request.channel)
     _check_file(path)
     with path.open("rb") as file:
-        start = file.read(256)
+        start = file.read(_SIGNATURE_BYTES)
+    return _read_gzip(request) if start.startswith(_GZIP) else _read_plain(request, start)
+
+
+def _read_plain(request: ReadRequest, start: bytes) -> Source:
+    if reader := _binary_reader(start):
+        return reader(request)
+    with request.path.open("rb") as file:
+        return read_text(file, request)
+
+
+def _binary_reader(start: bytes) -> Callable[[ReadRequest], Source] | None:
+    """The reader for a file that begins like this, or None for text."""
     if start.startswith(b"\x93NUMPY"):
-        return read_npy(path, rate, channel)
+        return read_npy
     if start.startswith((b"0       ", b"\xffBIOSEMI")) and not {*b"\r\n"} & {*start}:
-        return read_edf(path, channel)
-    for magic, kind in _NOT_READ.items():
-        if start.startswith(magic):
+        return read_edf
+    if start.startswith(b"PK\x03\x04"):
+        return read_workbook
+    for signature, kind in _NOT_READ.items():
+        if start.startswith(signature):
             raise unknown_format(f"this is {kind}")
-    return read_text(path, rate, channel)
+    return None
+
+
+def _read_gzip(request: ReadRequest) -> Source:
+    with gzip.open(request.path) as file:
+        # Measured first, which is quick, so that a small file can't keep the parser busy.
+        with damage_as_input_error("gzip"):
+            start = file.read(_SIGNATURE_BYTES)
+            while file.read(2**20):
+                if file.tell() > MAX_FILE_BYTES:
+                    raise too_large("Unpacked, the file", MAX_FILE_BYTES)
+        file.seek(0)
+        reader = _binary_reader(start)
+        if reader is None:
+            return read_text(file, replace(request, path=request.path.with_suffix("")))
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+            unpacked = Path(folder, "unpacked")
+            with unpacked.open("wb") as copy:
+                shutil.copyfileobj(file, copy)
+            return reader(replace(request, path=unpacked))
 
 
 def _check_file(path: Path) -> None:
@@ -85,7 +157,4 @@ def _check_file(path: Path) -> None:
             "This is a folder or a device. Pass the PPG file itself.", code="unreadable_file"
         )
     if status.st_size > MAX_FILE_BYTES:
-        raise InputError(
-            f"The file is over the size limit of {MAX_FILE_BYTES >> 30} GiB. Split it.",
-            code="too_large",
-        )
+        raise too_large("The file", MAX_FILE_BYTES)

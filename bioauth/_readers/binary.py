@@ -1,25 +1,24 @@
 """WFDB, EDF and .npy files."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
-from bioauth._readers.source import Source
+from bioauth._readers.source import ReadRequest, Source, damage_as_input_error
 from bioauth._readers.timing import timed_source
 from bioauth._signal.channels import require_channel
 from bioauth._signal.columns import as_columns
 from bioauth._signal.limits import check_size
-from bioauth._signal.names import Role, role_of
-from bioauth.internal.errors import BioAuthError, InputError, MissingExtra
+from bioauth._signal.names import Role, is_optical, role_of
+from bioauth.internal.errors import InputError, MissingExtra
 
 
-def read_npy(path: Path, rate: float | None, channel: str | None) -> Source:
-    with _damage_as_input_error("NumPy"):
+def read_npy(request: ReadRequest) -> Source:
+    with damage_as_input_error("NumPy"):
         # Mapped, so that a header which claims a vast array allocates nothing.
-        array = np.load(path, mmap_mode="r", allow_pickle=False)
-    return timed_source("NumPy", as_columns(array), rate, channel, named=bool(array.dtype.names))
+        array = np.load(request.path, mmap_mode="r", allow_pickle=False)
+    return timed_source("NumPy", as_columns(array), request, named=bool(array.dtype.names))
 
 
 def read_wfdb(header: Path, channel: str | None) -> Source:
@@ -29,29 +28,30 @@ def read_wfdb(header: Path, channel: str | None) -> Source:
         raise MissingExtra("Reading WFDB", "formats") from error
     # Absolute, so that wfdb can't take the name for a cloud address.
     name = str(header.absolute().with_suffix(""))
-    with _damage_as_input_error("WFDB"):
+    with damage_as_input_error("WFDB"):
         layout = wfdb.rdheader(name, rd_segments=True)
         labels = _labels(layout.sig_name)
         picked = _worth_reading(labels, channel)
         check_size((layout.sig_len or 0) * len(picked))
         record = wfdb.rdrecord(name, channels=picked)
         columns = {labels[index]: record.p_signal[:, at] for at, index in enumerate(picked)}
-        return Source("WFDB", columns, rate=float(record.fs))
+        return Source("WFDB", as_columns(columns), rate=float(record.fs))
 
 
-def read_edf(path: Path, channel: str | None) -> Source:
+def read_edf(request: ReadRequest) -> Source:
+    path, channel = request.path, request.channel
     try:
         import pyedflib
     except ImportError as error:
         raise MissingExtra("Reading EDF", "formats") from error
-    with _damage_as_input_error("EDF"):
+    with damage_as_input_error("EDF"):
         # The library would find this too, but it prints to stdout when it does.
         if path.stat().st_size < _edf_bytes(path):
             raise ValueError("it is shorter than its header says")
         file = pyedflib.EdfReader(
             str(path), pyedflib.DO_NOT_READ_ANNOTATIONS, pyedflib.DO_NOT_CHECK_FILE_SIZE
         )
-    with _damage_as_input_error("EDF"), file:
+    with damage_as_input_error("EDF"), file:
         labels = _labels(file.getSignalLabels())
         picked = _worth_reading(labels, channel)
         # Channels have their own rates, and an oximeter's "Pulse" is a slow heart rate.
@@ -59,7 +59,7 @@ def read_edf(path: Path, channel: str | None) -> Source:
         picked = [index for index in picked if file.getSampleFrequency(index) == rate]
         check_size(int(file.getNSamples()[picked].sum()))
         columns = {labels[index]: file.readSignal(index) for index in picked}
-        return Source("EDF", columns, rate=float(rate))
+        return Source("EDF", as_columns(columns), rate=float(rate))
 
 
 def _edf_bytes(path: Path) -> int:
@@ -83,7 +83,7 @@ def _labels(names: Sequence[str | None]) -> list[str]:
 def _worth_reading(labels: list[str], channel: str | None) -> list[int]:
     if channel is not None:
         return [labels.index(require_channel(channel, labels))]
-    optical = [i for i, label in enumerate(labels) if role_of(label) in (Role.PULSE, Role.LIGHT)]
+    optical = [i for i, label in enumerate(labels) if is_optical(label)]
     if optical:
         return optical
     # Clinical files name their signals, so among several an unknown name is not the pulse.
@@ -94,17 +94,3 @@ def _worth_reading(labels: list[str], channel: str | None) -> list[int]:
             code="no_channel",
         )
     return list(range(len(labels)))
-
-
-@contextmanager
-def _damage_as_input_error(kind: str) -> Iterator[None]:
-    try:
-        yield
-    except (BioAuthError, FileNotFoundError):
-        raise
-    except Exception as error:  # the libraries' errors on a damaged file share no narrower base
-        raise InputError(
-            f"This {kind} file is damaged or of a kind that isn't read ({str(error)[:160]!r}). "
-            "Export it again.",
-            code="damaged_file",
-        ) from error

@@ -1,10 +1,16 @@
-"""Dates and times of day, as seconds. Only the differences between them matter."""
+"""Dates and times of day, as seconds. Only the differences between them matter.
+
+dateutil reads each distinct date once. It would take a minute for a million rows, and refuses the
+times that loggers write (59:58.5, 127:00:01, 12:00:01:250), so those are split off first.
+"""
 
 import math
 import re
-from datetime import date
+from contextlib import suppress
+from datetime import datetime
 
 import numpy as np
+from dateutil import parser
 
 from bioauth.internal.arrays import Floats
 
@@ -15,8 +21,9 @@ _MOMENT = re.compile(
     r"\s?(?P<half>[AaPp])?(?:\.?[Mm]\.?)?\s?(?:[A-Z]{1,4})?"
     r"""\s?(?:(?P<sign>[-+])(?P<hours>\d\d):?(?P<minutes>\d\d)?)?["'\]]?"""
 )
-_MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
-_FIELD_ORDERS = [(0, 1, 2), (2, 1, 0), (2, 0, 1)]
+_FIELD_ORDERS = [(False, True), (True, False), (False, False)]
+"""dateutil's dayfirst and yearfirst."""
+_MOST_DAYS = 2000
 
 
 def is_moment(cell: str) -> bool:
@@ -66,23 +73,29 @@ class DateColumn:
 
 
 def _day_numbers(days: list[str | None]) -> Floats | None:
-    """Days since the earliest, in the order of fields that keeps them closest together."""
+    """Days since the earliest. None if they can't be read, which leaves midnight to tell.
+
+    01/02 and 02/02 are neighbours or a month apart. A recording has no gap of a month, so the order
+    of fields that keeps the days closest together is taken.
+    """
+    if len(days) > _MOST_DAYS or None in days:
+        return None
     readings = []
-    for order in _FIELD_ORDERS:
-        try:
-            numbers = np.array([_ordinal(day or "", order) for day in days], dtype=np.float64)
+    for day_first, year_first in _FIELD_ORDERS:
+        with suppress(ValueError, OverflowError):
+            numbers = np.array([_ordinal(day or "", day_first, year_first) for day in days], float)
             readings.append(numbers - numbers.min())
-        except (ValueError, IndexError, OverflowError):
-            continue
     return min(readings, key=lambda numbers: float(numbers.max()), default=None)
 
 
-def _ordinal(day: str, order: tuple[int, int, int]) -> int:
-    tokens = re.findall(r"\d+|[a-z]{3}", day.lower())
-    fields = [
-        int(token) if token.isdigit() else _MONTHS.index(token) + 1
-        for token in tokens
-        if token.isdigit() or token in _MONTHS
-    ]
-    year, month, day_of_month = (fields[index] for index in order)
-    return date(year if year > 99 else 2000 + year, month, day_of_month).toordinal()
+def _ordinal(day: str, day_first: bool, year_first: bool) -> int:
+    text = re.sub(r"[^\x20-\x7e]+|_", " ", day)
+    day_first &= re.match(r"\d{4}", text) is None
+    # dateutil fills in what a date lacks, which two different defaults bring to light.
+    first, second = (
+        parser.parse(text, default=default, dayfirst=day_first, yearfirst=year_first, ignoretz=True)
+        for default in (datetime(2000, 1, 1), datetime(2004, 3, 3))
+    )
+    if first != second:
+        raise ValueError(f"{day!r} is no whole date")
+    return first.toordinal()

@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from bioauth._readers import read_recording
+from bioauth._readers.source import unknown_format
 from bioauth._signal.recording import Recording
 from bioauth.internal.errors import BioAuthError, InputError
 from bioauth.internal.progress import note, track
@@ -14,6 +15,9 @@ _CLUTTER = re.compile(r"[.~].*|__MACOSX|thumbs\.db|desktop\.ini|(readme|licen[cs
 # What an Empatica session holds beside BVP.csv. Its files have no header to tell them apart by.
 _EMPATICA_OTHERS = {"acc.csv", "eda.csv", "hr.csv", "ibi.csv", "temp.csv", "tags.csv", "info.txt"}
 _NOT_PPG = {"unknown_format", "heart_rate_not_ppg"}
+# These hold a study's settings and notes as often as its recordings.
+_MAYBE_NOTES = {".json", ".jsonl", ".xlsx", ".gz"}
+_SHORTEST_SECONDS = 3.0
 
 
 def read_people(
@@ -21,7 +25,19 @@ def read_people(
 ) -> dict[str, list[tuple[Path, Recording]]]:
     """Everyone's recordings, in order of name, with 'day2' before 'day10'.
 
-    A file that is plainly not PPG is skipped with a note. Any other that can't be read is an error.
+    A file that is plainly not PPG is skipped with a note, as is JSON, xlsx or gzip that holds no
+    recording.
+
+    Args:
+        folder: Holds a subfolder for each person, with a file for each recording.
+        rate: As for `read_recording`, for every file.
+        channel: As for `read_recording`, for every file.
+
+    Returns:
+        Each person's files and their recordings, by the name of their subfolder.
+
+    Raises:
+        BioAuthError: If there are no recordings, or any other file can't be read.
     """
     root = Path(folder)
     if not root.is_dir():
@@ -34,10 +50,13 @@ def read_people(
     ]
     people: dict[str, list[tuple[Path, Recording]]] = {}
     for person, path in track(files, "reading"):
+        maybe_notes = path.suffix.lower() in _MAYBE_NOTES
         try:
             recording = read_recording(path, rate=rate, channel=channel)
+            if maybe_notes and recording.seconds < _SHORTEST_SECONDS:
+                raise unknown_format(f"{path} holds only a few numbers")
         except BioAuthError as error:
-            if error.code not in _NOT_PPG:
+            if error.code not in _NOT_PPG and not maybe_notes:
                 raise
             note(f"skipped {error}")
         else:

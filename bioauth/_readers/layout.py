@@ -1,21 +1,29 @@
 """Finding a table's data, column names and stated rate among the first lines of a file."""
 
-import json
 import re
+from collections import Counter
 from dataclasses import dataclass
 from enum import Enum, auto
 
 from bioauth._readers.dates import is_moment
 from bioauth._readers.numbers import bare_number, is_missing, to_floats
 from bioauth._readers.source import unknown_format
-from bioauth._readers.splitting import Splitter, choose_splitter, is_value, usual_width
+from bioauth._readers.splitting import (
+    Splitter,
+    choose_splitter,
+    is_value,
+    padded,
+    spread,
+    usual_width,
+)
 from bioauth._signal.channels import FLAG_ROLES
 from bioauth._signal.columns import unnamed_channel
-from bioauth._signal.names import Role, role_of
+from bioauth._signal.context import accelerometer_axes
+from bioauth._signal.limits import check_columns
+from bioauth._signal.names import Role, is_optical, role_of
 from bioauth.internal.errors import InputError
 
 COMMENT_MARKS = ("#", "//", "%")
-_MAX_COLUMNS = 256
 _UNIT = re.compile(
     r"[\[(']*(|-|%|[mnuµμ]?(s|sec|v)|(milli|micro|nano)?(seconds?|volts?)|min|a\.?u\.?|nu|adc|lsb"
     r"|raw|counts?|units?|bpm|hz|m?g|na|mmhg|pm|1|[hms:.]{5,}|arb.*)[\])']*",
@@ -25,6 +33,12 @@ _RATE_NAME = r"(?:sampl\w*[ _-]?(?:rate|freq\w*)|\bfs|\bsrate|^\W*(?:ppg )?(?:ra
 _RATE_LINES = [
     re.compile(_RATE_NAME + r"(?:\W*hz|_hz)?[^\w.-]*(\d+(?:[.,]\d+)?)\s*(k?)", re.IGNORECASE),
     re.compile(r"(?:ppg|pleth|bvp|sampled)[^\d,;\t]{0,20}(\d+(?:[.,]\d+)?) ?(k?)hz", re.IGNORECASE),
+    re.compile(r"(?<![\d.,])(\d+(?:[.,]\d+)?) ?(k?) ?samples? ?(?:/|per) ?s(?:ec)?", re.IGNORECASE),
+]
+_INTERVAL = r"(?<![\d.,])(\d+(?:[.,]\d+)?) ?(m|milli|u|µ|μ|micro|)s(?:ec(?:ond)?s?)?\b"
+_INTERVAL_LINES = [
+    re.compile(_INTERVAL + r" ?(?:/|per) ?sample", re.IGNORECASE),
+    re.compile(r"sampl\w*[ _-]?(?:interval|period)\W{0,9}?" + _INTERVAL, re.IGNORECASE),
 ]
 
 
@@ -37,7 +51,6 @@ class Kind(Enum):
 
 @dataclass(frozen=True)
 class TableLayout:
-    format: str
     splitter: Splitter
     preamble: list[str]
     """Every line before the first row of data."""
@@ -56,14 +69,18 @@ def is_content(line: str) -> bool:
 def find_layout(lines: list[str]) -> TableLayout:
     content = [line for line in lines if is_content(line)]
     splitter = choose_splitter(content)
-    rows = [splitter.split(line) for line in content[:: max(1, len(content) // 300)]]
+    rows = [splitter.split(line) for line in spread(content, 300)]
     width = usual_width(rows)
     if width == 0 and len(content) <= 3 and any(map(_names_a_signal, content)):
         raise InputError(
             "The file has a header and no samples. Export the recording again.", code="empty_file"
         )
-    if not 0 < width <= _MAX_COLUMNS:
+    if width == 0:
         raise unknown_format("no table of numbers was found")
+    check_columns(width)
+    if full_width := _ragged_width(content, splitter, rows):
+        splitter, width = padded(splitter, full_width), full_width
+        rows = [splitter.split(line) for line in spread(content, 300)]
     rows = [row for row in rows if len(row) == width]
     kinds = [_kind_of([row[index] for row in rows]) for index in range(width)]
     data = [is_content(line) and _is_data(splitter.split(line), kinds) for line in lines[:2000]]
@@ -72,34 +89,35 @@ def find_layout(lines: list[str]) -> TableLayout:
     if not any(data):
         raise unknown_format("no table of numbers was found in the first 2,000 lines")
     preamble = lines[: data.index(True)]
-
-    format, rate = splitter.format, _stated_rate(preamble)
     names = splitter.names or _header(preamble, splitter, kinds, rows)
-    if any("OpenSignals" in line for line in preamble):
-        format = "OpenSignals"
-        names = _open_signals_names(preamble, width) or names
-    elif labels := [line.split(":=")[1] for line in preamble if "Labels:=" in line]:
-        format = "BioSPPy text"
-        names = re.findall(r"[^\s,;]+", labels[0])
-    elif names and any("sensor timestamp" in name.lower() for name in names):
-        format = "Polar Sensor Logger"
-    if names and len(names) > width and not any(map(str.strip, names[width:])):
-        names = names[:width]
-    unique = _unique(names or [], kinds)
+    unique = unique_names(names or [], width)
     return TableLayout(
-        format, splitter, preamble, unique, bool(names), _by_name(unique, kinds), rate
+        splitter, preamble, unique, bool(names), _by_name(unique, kinds), stated_rate(preamble)
     )
 
 
+def _ragged_width(content: list[str], splitter: Splitter, rows: list[list[str]]) -> int | None:
+    """The header's width, if rows leave cells empty and stop after their own sensor's."""
+    if splitter.separator is None:
+        return None
+    headers = (cells for cells in map(splitter.split, content[:20]) if any(map(is_optical, cells)))
+    header = next(headers, [])
+    widths = Counter(len(row) for row in rows if any(map(is_value, row[:20])))
+    common = [width for width, count in widths.items() if count > 0.05 * len(rows)]
+    sparse = sum("" in row[:-1] for row in rows) > 0.05 * len(rows)
+    return len(header) if sparse and len(common) > 1 and min(common) < len(header) else None
+
+
 def _by_name(names: list[str], kinds: list[Kind]) -> list[Kind]:
-    """Flags may be words, and a pulse column may be empty until its sensor starts."""
+    """Flags may be words, and a sensor's column may be empty until it starts."""
     roles = [role_of(name) for name in names]
     settled = dict.fromkeys(FLAG_ROLES, Kind.FLAG)
     if (Role.PULSE, Kind.NUMBER) not in zip(roles, kinds, strict=True):
         settled[Role.PULSE] = Kind.NUMBER
+    axes = accelerometer_axes(names) or []
     return [
-        settled.get(role, kind) if kind is Kind.TEXT else kind
-        for role, kind in zip(roles, kinds, strict=True)
+        settled.get(role, Kind.NUMBER if name in axes else kind) if kind is Kind.TEXT else kind
+        for name, role, kind in zip(names, roles, kinds, strict=True)
     ]
 
 
@@ -174,18 +192,19 @@ def _narrow_header(cells: list[str], rows: list[list[str]], width: int) -> list[
     )
 
 
-def _unique(names: list[str], kinds: list[Kind]) -> list[str]:
-    unique: list[str] = []
-    for index in range(len(kinds)):
+def unique_names(names: list[str], width: int) -> list[str]:
+    """A printable name for each of `width` columns, with no two alike."""
+    unique: dict[str, None] = {}
+    for index in range(width):
         name = names[index] if index < len(names) else ""
-        name = "".join(filter(str.isprintable, name))[:80] or unnamed_channel(index, len(kinds))
+        name = "".join(filter(str.isprintable, name))[:80] or unnamed_channel(index, width)
         while name in unique:
             name = f"{name} {index + 1}"
-        unique.append(name)
-    return unique
+        unique[name] = None
+    return list(unique)
 
 
-def _stated_rate(preamble: list[str]) -> float | None:
+def stated_rate(preamble: list[str]) -> float | None:
     """The rate that the lines above the data give, unless they give several."""
     lines = [line for line in preamble if not re.search(r"(?i)filter|pass\b|cut-?off", line[:200])]
     for pattern in _RATE_LINES:
@@ -197,20 +216,11 @@ def _stated_rate(preamble: list[str]) -> float | None:
         }
         if len(rates) == 1:
             return rates.pop() or None
-    return None
-
-
-def _open_signals_names(preamble: list[str], width: int) -> list[str] | None:
-    """Columns are ports, such as CH1. The JSON header says which sensor is on each."""
-    try:
-        line = next(line for line in preamble if "{" in line)
-        devices = json.loads(line[line.index("{") : line.rindex("}") + 1]).values()
-        names = []
-        for device in sorted(devices, key=lambda device: device.get("position", 0)):
-            sensors = dict(zip(device["label"], device["sensor"], strict=True))
-            for column in device["column"]:
-                sensor = str(sensors.get(column, f"{column} (marker)"))
-                names.append(str(column) if sensor in ("RAW", "CUSTOM") else sensor)
-    except (StopIteration, AttributeError, KeyError, RecursionError, TypeError, ValueError):
-        return None
-    return names if len(names) <= width else None
+    intervals = {
+        float(number.replace(",", ".")) * {"": 1e6, "m": 1e3, "milli": 1e3}.get(prefix.lower(), 1)
+        for line in lines
+        for pattern in _INTERVAL_LINES
+        for number, prefix in pattern.findall(line[:4000])
+    }
+    microseconds = intervals.pop() if len(intervals) == 1 else 0
+    return 1e6 / microseconds if 0 < microseconds < 1e9 else None

@@ -1,21 +1,65 @@
-"""What every reader returns: a file's columns, and what it says of their timing."""
+"""What every reader is given, what it returns, and how it refuses a file."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 from bioauth.internal.arrays import Floats
-from bioauth.internal.errors import InputError
+from bioauth.internal.errors import BioAuthError, InputError
+
+
+@dataclass(frozen=True)
+class ReadRequest:
+    """The file, and what the caller stated about it."""
+
+    path: Path
+    rate: float | None
+    channel: str | None
 
 
 @dataclass(frozen=True)
 class Source:
+    """A file's columns, and what it says of their timing."""
+
     format: str
     columns: dict[str, Floats]
     rate: float | None = None
     timestamps: Floats | None = None
+    """In seconds."""
+    named: bool = True
+    """Whether the file names its columns."""
+    rate_origin: str = "the file's header"
+    rate_inferred: bool = False
+    """Such a rate is given only where the caller stated none, or one that agrees."""
+    recorded_rate: float | None = None
+    """The file's own rate, if the reader lowered it."""
+    resent_rows: int = 0
+    """Rows that were dropped because they came twice."""
 
 
 def unknown_format(cause: str) -> InputError:
     return InputError(
-        f"Unknown format: {cause}. Give a text table such as CSV, or a WFDB, EDF or .npy file.",
+        f"Unknown format: {cause}. Give a text table such as CSV, or a JSON, xlsx, WFDB, EDF or "
+        ".npy file.",
         code="unknown_format",
     )
+
+
+def too_large(what: str, limit_bytes: int) -> InputError:
+    limit = f"{limit_bytes >> 30} GiB" if limit_bytes >> 30 else f"{limit_bytes / 2**20:.3g} MiB"
+    return InputError(f"{what} is over the size limit of {limit}. Split it.", code="too_large")
+
+
+@contextmanager
+def damage_as_input_error(kind: str) -> Iterator[None]:
+    try:
+        yield
+    except (BioAuthError, FileNotFoundError, MemoryError):
+        raise
+    except Exception as error:  # the libraries' errors on a damaged file share no narrower base
+        raise InputError(
+            f"This {kind} file is damaged or of a kind that isn't read ({str(error)[:160]!r}). "
+            "Export it again.",
+            code="damaged_file",
+        ) from error

@@ -5,14 +5,14 @@ import re
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from bioauth._readers.dates import is_moment
 from bioauth._readers.numbers import bare_number, is_missing, to_floats
 from bioauth._signal.channels import is_counter
-from bioauth._signal.names import Role, role_of
+from bioauth._signal.names import Role, is_optical, role_of
 from bioauth.internal.arrays import Floats
 
 _MOST = 0.6
@@ -45,12 +45,28 @@ def choose_splitter(lines: list[str]) -> Splitter:
         return round(_readable_share(rows), 1) if usual_width(rows) > 1 else 0.0
 
     for separator in "\t;|":
-        if merit(splitter := _separated(separator)):
+        if merit(splitter := separated(separator)):
             return splitter
-    options = [] if _commas_are_decimal(lines) else [_separated(",")]
+    options = [] if _commas_are_decimal(lines) else [separated(",")]
     if not _spaces_group_thousands(sample):
         options.append(Splitter("table", str.split))
     return max([Splitter("table", _whole), *options], key=merit)
+
+
+def padded(splitter: Splitter, width: int) -> Splitter:
+    """The same, for rows that leave out their last empty cells or have some to spare."""
+
+    def split(line: str) -> list[str]:
+        cells = splitter.split(line)
+        return cells if any(cells[width:]) else [*cells, *[""] * width][:width]
+
+    return replace(splitter, split=split)
+
+
+def spread(lines: list[str], count: int) -> list[str]:
+    """About `count` lines from all over, in short runs, since sensors' rows may take turns."""
+    stride = max(1, len(lines) // count)
+    return [line for index, line in enumerate(lines) if index // 7 % stride == stride // 2]
 
 
 def usual_width(rows: list[list[str]]) -> int:
@@ -75,7 +91,7 @@ def _whole(line: str) -> list[str]:
     return [line.strip(' \t"')]
 
 
-def _separated(separator: str) -> Splitter:
+def separated(separator: str) -> Splitter:
     def split(line: str) -> list[str]:
         if '"' in line:
             with suppress(csv.Error):
@@ -160,16 +176,18 @@ def _labelled_log(labels: Counter[tuple[str, ...]], pattern: re.Pattern[str]) ->
     """A log such as `red=1021, ir=2210`. Lines with other labels are other messages."""
 
     def merit(names: tuple[str, ...]) -> tuple[bool, int]:
-        return any(role_of(name) in (Role.PULSE, Role.LIGHT) for name in names), labels[names]
+        return any(map(is_optical, names)), labels[names]
 
     names = max(labels, key=merit)
+    # A sketch may print its heart rate on only some of the lines.
+    needed = list(filter(is_optical, names)) or names
 
     def split(line: str) -> list[str]:
         stamp, rest = _stamp_and_rest(line, pattern)
         values = dict(_LABELLED.findall(rest[:400]))
-        if not all(name in values for name in names):
+        if not all(name in values for name in needed):
             return []
-        return [stamp, *(values[name] for name in names)]
+        return [stamp, *(values.get(name, "") for name in names)]
 
     return Splitter("serial log", split, ["log time", *names])
 

@@ -2,15 +2,26 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
-from itertools import repeat
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import chain, islice, repeat
 
 import numpy as np
 
 from bioauth._readers.dates import DateColumn
-from bioauth._readers.layout import COMMENT_MARKS, Kind, TableLayout, is_content
+from bioauth._readers.layout import (
+    COMMENT_MARKS,
+    Kind,
+    TableLayout,
+    find_layout,
+    is_content,
+    unique_names,
+)
 from bioauth._readers.numbers import NumberColumn, is_missing
-from bioauth._signal.limits import check_size
+from bioauth._readers.source import ReadRequest, Source
+from bioauth._readers.timing import timed_source
+from bioauth._signal.limits import MAX_CHANNELS, check_size
 from bioauth._signal.names import Role, find_name, role_of
 from bioauth.internal.arrays import Bools, Floats
 from bioauth.internal.errors import InputError
@@ -21,6 +32,91 @@ _GOOD = {"ok", "good", "valid", "normal"}
 _BAD = {"bad", "invalid", "error", "err", "fail", "failed", "poor", "artifact", "artefact"}
 _SIGNALS = (Role.PULSE, Role.LIGHT)
 _MOST_UNREADABLE = 0.05
+_LINES_TO_SNIFF = 5000
+
+
+@dataclass(frozen=True)
+class Lines:
+    """A file's first megabytes, to recognise it by, and the pieces that follow them."""
+
+    head: list[str]
+    rest: Iterator[list[str]]
+
+    @classmethod
+    def from_pieces(cls, pieces: Iterator[list[str]]) -> "Lines":
+        return cls(next(pieces, []) + next(pieces, []), pieces)
+
+    @cached_property
+    def opening(self) -> list[str]:
+        """The first lines that are neither blank nor comments."""
+        return list(filter(is_content, self.head[:_LINES_TO_SNIFF]))
+
+    def pieces(self) -> Iterator[list[str]]:
+        """Every line. This can be used once."""
+        return chain([self.head], self.rest)
+
+
+@dataclass(frozen=True)
+class Table:
+    layout: TableLayout
+    columns: dict[str, Floats]
+    dates: dict[str, Floats]
+    """The columns of dates or times of day, in seconds."""
+    first_rows: list[str]
+    """The first few, as they were written."""
+
+    def renamed(self, names: list[str]) -> "Table":
+        """With other names for the layout's columns, from the left."""
+        unique = unique_names(names, len(self.layout.names))
+        new = dict(zip(self.layout.names, unique, strict=True))
+        return Table(
+            replace(self.layout, names=unique, named=bool(names)),
+            {new.get(name, name): values for name, values in self.columns.items()},
+            {new[name]: values for name, values in self.dates.items()},
+            self.first_rows,
+        )
+
+    def without_start_time(self) -> "Table":
+        """Some loggers write the Unix time once, above the samples."""
+        values = next(iter(self.columns.values()))
+        if self.dates or len(values) < 3 or not (values[0] > 1e9 and abs(values[1:9]).max() < 1e8):
+            return self
+        return replace(self, columns={name: each[1:] for name, each in self.columns.items()})
+
+    def timed(
+        self, request: ReadRequest, format: str | None = None, units: dict[str, float] | None = None
+    ) -> Source:
+        return timed_source(
+            format or self.layout.splitter.format,
+            self.columns,
+            request,
+            named=self.layout.named,
+            dates=self.dates,
+            file_rate=self.layout.rate,
+            units=units,
+        )
+
+
+def read_table(lines: Lines, channel: str | None) -> Table:
+    layout = find_layout(lines.head[:_LINES_TO_SNIFF])
+    first = lines.head[len(layout.preamble) :]
+    columns, dates = _RowParser(layout, channel).read(_without_cut_line(layout, first, lines.rest))
+    return Table(layout, columns, dates, list(islice(filter(is_content, first), 3)))
+
+
+def _without_cut_line(
+    layout: TableLayout, lines: list[str], rest: Iterator[list[str]]
+) -> Iterator[list[str]]:
+    """Drop a last line that stops short, as when a logger loses power: 21 may have been 2161."""
+    for following in rest:
+        yield lines[:-20]
+        lines = lines[-20:] + following
+    if lines and lines[-1]:
+        *earlier, last = (layout.splitter.split(line) for line in lines[-20:] if line)
+        shapes = [(len(row), len(row[-1])) for row in earlier if row]
+        if last and shapes and (len(last), len(last[-1])) < min(shapes):
+            lines = lines[:-1]
+    yield lines
 
 
 class _FlagColumn:
@@ -47,7 +143,7 @@ def _reader_for(name: str, kind: Kind) -> NumberColumn | DateColumn | _FlagColum
     return DateColumn() if kind is Kind.MOMENT else NumberColumn()
 
 
-class Table:
+class _RowParser:
     def __init__(self, layout: TableLayout, channel: str | None) -> None:
         self._layout = layout
         self._channel = channel
@@ -55,6 +151,10 @@ class Table:
         self._optical = [name for name in layout.names if role_of(name) in _SIGNALS]
         self._signals = [picked] if picked else self._optical or layout.names
         kinds = dict(zip(layout.names, layout.kinds, strict=True))
+        if len(kinds) > MAX_CHANNELS and (picked or self._optical):
+            # The other signals of a wide table would only fill the memory.
+            unknown = [n for n in layout.names[1:] if role_of(n) is Role.UNKNOWN and n != picked]
+            kinds |= dict.fromkeys(unknown, Kind.TEXT)
         self._readers = {
             name: _reader_for(name, kind) for name, kind in kinds.items() if kind is not Kind.TEXT
         }

@@ -1,87 +1,67 @@
-"""Text files: tables, serial logs and devices' exports."""
+"""Text files: decoding them, and handing each to the reader of its layout."""
 
-import codecs
+import io
 import re
 from collections.abc import Iterator
-from pathlib import Path
+from dataclasses import replace
 from typing import TextIO
 
-import numpy as np
+import charset_normalizer
 
-from bioauth._readers.dates import is_moment
-from bioauth._readers.layout import TableLayout, find_layout, is_content
+from bioauth._readers.devices import LINE_READERS, TABLE_READERS
+from bioauth._readers.json_records import is_json, read_json
+from bioauth._readers.layout import is_content
 from bioauth._readers.numbers import bare_number, is_missing, to_floats
-from bioauth._readers.source import Source, unknown_format
-from bioauth._readers.table import Table
+from bioauth._readers.source import ReadRequest, Source, too_large, unknown_format
+from bioauth._readers.table import Lines, read_table
 from bioauth._readers.timing import timed_source
 from bioauth._signal.columns import unnamed_channel
-from bioauth._signal.limits import MAX_RATE
-from bioauth._signal.names import Role, role_of
 from bioauth.internal.arrays import Floats
 from bioauth.internal.errors import InputError
 
 _PIECE_CHARACTERS = 2**20
 _LONGEST_LINE = 2**26
-_LINES_TO_SNIFF = 5000
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8-sig",
-}
-_EMPATICA_RATES = {1.0: "HR", 4.0: "EDA or TEMP", 32.0: "ACC", 64.0: "BVP"}
+_ENCODING_SAMPLE_BYTES = 2**16
+# A table has too few letters to tell other code pages apart: "µs" would come out as Chinese.
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "latin_1"]
 
 
-def read_text(path: Path, rate: float | None, channel: str | None) -> Source:
-    with path.open(encoding=_encoding(path), errors="replace") as file:
-        pieces = _pieces(file)
-        head, *more = [next(pieces, []), next(pieces, [])]
-        content = [line for line in head[:_LINES_TO_SNIFF] if is_content(line)]
-        if not content:
-            raise InputError("The file is empty. Export the recording again.", code="empty_file")
-        if content[0].lstrip().startswith(("{", "<", "[{")):
-            raise unknown_format("this is JSON or markup")
-        if across := _channels_in_rows([*head, *more[0]]):
-            return timed_source(
-                "row of samples", _after_file(across, path), rate, channel, named=False
-            )
-        layout = find_layout(head[:_LINES_TO_SNIFF])
-        body = _without_cut_line(layout, head[len(layout.preamble) :], more[0], pieces)
-        columns, dates = Table(layout, channel).read(body)
-    if not dates and (empatica := _empatica(layout, columns)):
-        return empatica
-    if not layout.named and len(columns) == 1:
-        columns = _after_file({"ppg": next(iter(columns.values()))}, path)
-    return timed_source(
-        layout.format,
-        columns,
-        rate,
-        channel,
-        named=layout.named,
-        dates=dates,
-        file_rate=layout.rate,
-    )
-
-
-def _encoding(path: Path) -> str:
-    with path.open("rb") as file:
-        start = file.read(2**16)
-    for mark, encoding in _BYTE_ORDER_MARKS.items():
-        if start.startswith(mark):
-            return encoding
-    even, odd = start[::2].count(0), start[1::2].count(0)
-    if max(even, odd) > len(start) / 3 and min(even, odd) < len(start) / 50:
-        return "utf-16-be" if even > odd else "utf-16-le"
-    # A serial port can begin with a few bytes of rubbish, and a logger can pad its file with zeros.
-    text = start.rstrip(b"\0") or start
-    if len(re.findall(rb"[\x00-\x08\x0e-\x19]", text)) > 0.02 * len(text):
+def read_text(file: io.BufferedIOBase, request: ReadRequest) -> Source:
+    sample = file.read(_ENCODING_SAMPLE_BYTES)
+    file.seek(0)
+    # The sample stops between two characters, and before the zeros that a logger pads a file with.
+    ends = range(len(sample.rstrip(b"\0")) // 4 * 4, 0, -4)
+    end = next((end for end in ends if sample[end - 1] < 0x80), None)
+    match = charset_normalizer.from_bytes(
+        sample[:end], cp_isolation=_ENCODINGS, threshold=1.0, preemptive_behaviour=False
+    ).best()
+    if match is None:
         raise unknown_format("this is binary data")
-    try:
-        codecs.getincrementaldecoder("utf-8")().decode(start)
-    except UnicodeDecodeError:
-        return "cp1252"
-    return "utf-8"
+    with io.TextIOWrapper(file, match.encoding, errors="replace") as text:  # type: ignore[type-var]
+        return read_lines(Lines.from_pieces(_pieces(text)), request)
+
+
+def read_lines(lines: Lines, request: ReadRequest) -> Source:
+    if not lines.opening:
+        raise InputError("The file is empty. Export the recording again.", code="empty_file")
+    if lines.opening[0].lstrip().startswith("<"):
+        raise unknown_format("this is XML or HTML")
+    if is_json(lines):
+        return read_json(lines, request)
+    for read_device_lines in LINE_READERS:
+        if source := read_device_lines(lines, request):
+            return source
+    if across := _channels_in_rows(lines.head):
+        return timed_source("row of samples", _named_by_file(across, request), request, named=False)
+    table = read_table(lines, request.channel)
+    for read_device_table in TABLE_READERS:
+        if source := read_device_table(table, request):
+            return source
+    table = table.without_start_time()
+    if not table.layout.named and len(table.columns) == 1:
+        (samples,) = table.columns.values()
+        table = replace(table, columns=_named_by_file({"ppg": samples}, request))
+    return table.timed(request)
 
 
 def _pieces(file: TextIO) -> Iterator[list[str]]:
@@ -89,27 +69,8 @@ def _pieces(file: TextIO) -> Iterator[list[str]]:
     while text := file.read(_PIECE_CHARACTERS):
         rest = file.readline(_LONGEST_LINE)
         if len(rest) == _LONGEST_LINE:
-            raise InputError(
-                f"A line is over the limit of {_LONGEST_LINE >> 20} MiB. Write one sample a line.",
-                code="too_large",
-            )
+            raise too_large("A line", _LONGEST_LINE)
         yield re.sub("[\0\x1a\ufeff]", "", text + rest).split("\n")
-
-
-def _without_cut_line(
-    layout: TableLayout, first: list[str], second: list[str], rest: Iterator[list[str]]
-) -> Iterator[list[str]]:
-    """Drop a last line that stops short, as when a logger loses power: 21 may have been 2161."""
-    lines = first + second
-    for following in rest:
-        yield lines[:-20]
-        lines = lines[-20:] + following
-    if lines and lines[-1]:
-        *earlier, last = (layout.splitter.split(line) for line in lines[-20:] if line)
-        shapes = [(len(row), len(row[-1])) for row in earlier if row]
-        if last and shapes and (len(last), len(last[-1])) < min(shapes):
-            lines.pop()
-    yield lines
 
 
 def _channels_in_rows(lines: list[str]) -> dict[str, Floats] | None:
@@ -134,24 +95,9 @@ def _channels_in_rows(lines: list[str]) -> dict[str, Floats] | None:
     return columns
 
 
-def _after_file(columns: dict[str, Floats], path: Path) -> dict[str, Floats]:
+def _named_by_file(columns: dict[str, Floats], request: ReadRequest) -> dict[str, Floats]:
     """A bare column in HR.csv or RR.txt takes the file's name, so that its content is checked."""
-    if list(columns) == ["ppg"] and path.stem.upper() in ("HR", "RR", "RRI", "IBI", "PPI"):
-        return {path.stem: columns["ppg"]}
+    stem = request.path.stem
+    if list(columns) == ["ppg"] and stem.upper() in ("HR", "RR", "RRI", "IBI", "PPI"):
+        return {stem: columns["ppg"]}
     return columns
-
-
-def _empatica(layout: TableLayout, columns: dict[str, Floats]) -> Source | None:
-    """An E4 file has no header: the start, then the rate, then the samples."""
-    values = next(iter(columns.values()))
-    above = [line.split(",")[0] for line in layout.preamble if is_content(line)]
-    if len(values) < 3 or any(role_of(name) is Role.TIME for name in columns):
-        return None
-    if 1e9 < values[0] < 4e9 and 0 < values[1] <= MAX_RATE and not abs(values[2]) > 1e8:
-        rate, samples = float(values[1]), values[2:]
-    elif above and is_moment(above[-1]) and values[0] in _EMPATICA_RATES:
-        rate, samples = float(values[0]), values[1:]
-    else:
-        return None
-    name = "ACC" if len(columns) == 3 else _EMPATICA_RATES.get(rate, "BVP").replace("ACC", "BVP")
-    return Source("Empatica E4", {name: np.asarray(samples)}, rate)

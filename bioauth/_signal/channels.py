@@ -1,15 +1,19 @@
 """Which columns may hold the pulse, and which rows the device itself calls bad."""
 
+import re
 from collections.abc import Mapping
 
 import numpy as np
 
-from bioauth._signal.names import Role, colour_rank, find_name, role_of, words
+from bioauth._signal.limits import MAX_CHANNELS
+from bioauth._signal.names import Role, bare_name, colour_rank, find_name, role_of, words
 from bioauth.internal.arrays import Bools, Floats
 from bioauth.internal.errors import InputError, SignalError
 
 FLAG_ROLES = (Role.STATUS, Role.VALID, Role.FAULT)
+_NO_SUBJECT = (Role.UNKNOWN, Role.PULSE, Role.LIGHT)
 _ENOUGH_TO_JUDGE = 200_000
+_HIGHEST_VITAL_SIGN = 300
 
 
 def pulse_channels(columns: Mapping[str, Floats], wanted: str | None) -> list[str]:
@@ -31,10 +35,18 @@ def pulse_channels(columns: Mapping[str, Floats], wanted: str | None) -> list[st
     unnamed += [name for name in rates if _is_waveform(columns[name])]
     if len(columns) > 1:
         unnamed = [name for name in unnamed if not is_counter(columns[name])]
+    if len(unnamed) > MAX_CHANNELS:
+        raise InputError(
+            f"There are {len(unnamed):,} columns, and none is named as PPG. The limit for choosing "
+            f"by quality is {MAX_CHANNELS}: name the column with channel= or --channel.",
+            code="no_channel",
+        )
     if unnamed:
         return unnamed
     if rates:
         raise heart_rate_error(rates[0])
+    if infrared := [n for n in columns if bare_name(n) == "pi" and _is_waveform(columns[n])]:
+        return infrared
     raise InputError(
         f"No column looks like PPG: there is only {_listed(list(columns))}. "
         "Export the raw PPG, or name its column with channel= or --channel.",
@@ -92,7 +104,11 @@ def flagged_rows(columns: Mapping[str, Floats], length: int) -> Bools:
         elif role is Role.FAULT:
             bad |= np.abs(values) > 0
         elif role is Role.STATUS:
-            bad |= values < 0
+            # A status that is about SpO2 or heart rate can be an error throughout.
+            if role_of(re.sub("status|flags?", "", words(name))) in _NO_SUBJECT or (
+                np.count_nonzero(values < 0) < length / 2
+            ):
+                bad |= values < 0
             # Devices disagree on positive codes, so they count only where 0 is plainly the norm.
             if np.count_nonzero(values == 0) > np.count_nonzero(values > 0):
                 bad |= values > 0
@@ -103,6 +119,9 @@ def _role(name: str, values: Floats) -> Role:
     """On an oximeter "pulse" is the heart rate; on a hobby board it is the wave."""
     if words(name) in ("pulse", "puls") and has_heart_rate_values(values):
         return Role.PULSE if _is_waveform(values) else Role.HEART_RATE
+    # EmotiBit's green, infrared and red. An oximeter's PI and PR are far smaller than its counts.
+    if bare_name(name) in ("pg", "pi", "pr") and (_finite(values) > _HIGHEST_VITAL_SIGN).any():
+        return Role.LIGHT if np.median(_finite(values)) > _HIGHEST_VITAL_SIGN else role_of(name)
     return role_of(name)
 
 

@@ -1,8 +1,8 @@
 """From the timestamps that devices write to evenly spaced samples.
 
 A sensor's own clock is steady, but its stamps are often those of a packet or of a busy phone. So
-the stamps give the rate and the places where data was lost, and the order of samples gives the
-rest, unless the signal itself shows that the sampling was uneven.
+the stamps give only the rate and the gaps. Between gaps the samples are taken as evenly spaced,
+unless the signal is smoother at the stamped times.
 """
 
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from bioauth.internal.arrays import Floats, Ints
 from bioauth.internal.errors import InputError
 
 _SEGMENT_GAP_SECONDS = 1.0
-_RESET_SECONDS = 2.0
+RESET_SECONDS = 2.0
 _SMOOTHING_SECONDS = 4.0
 _NEIGHBOURS = 3
 
@@ -31,7 +31,7 @@ class SampleRun:
 class Clock:
     period: float
     anchors: Ints
-    """The rows whose stamps say something: every row, or the first of each packet."""
+    """The rows with a stamp of their own: every row, or the first of each packet."""
     gaps: Ints
     """The rows before which samples were lost."""
 
@@ -41,7 +41,7 @@ def in_order(stamps: Floats, values: Floats) -> tuple[Floats, Ints]:
 
     Returns the seconds since the first sample, and the row of `values` that belongs at each.
     """
-    rows = np.arange(len(stamps))
+    rows: Ints = np.arange(len(stamps))
     known = np.flatnonzero(np.isfinite(stamps))
     if len(known) == 0:
         return np.zeros(len(stamps)), rows
@@ -49,7 +49,7 @@ def in_order(stamps: Floats, values: Floats) -> tuple[Floats, Ints]:
     if np.count_nonzero(steps < 0) > 2 * np.count_nonzero(steps > 0):
         times, from_the_end = in_order(stamps[::-1], values[:, ::-1])
         return times, len(stamps) - 1 - from_the_end
-    stray = (np.abs(steps[:-1]) > _RESET_SECONDS) & (
+    stray = (np.abs(steps[:-1]) > RESET_SECONDS) & (
         np.abs(steps[:-1] + steps[1:]) < np.abs(steps[:-1]) / 10
     )
     known = np.delete(known, np.flatnonzero(stray) + 1)
@@ -63,7 +63,7 @@ def in_order(stamps: Floats, values: Floats) -> tuple[Floats, Ints]:
     steps = np.diff(times)
     if (steps > 0).all():
         return times, rows
-    resets = np.where(steps < -_RESET_SECONDS, _RESET_SECONDS - steps, 0)
+    resets = np.where(steps < -RESET_SECONDS, RESET_SECONDS - steps, 0)
     times[1:] += np.cumsum(resets)
     if (np.diff(times) < 0).any():
         times, rows = _sorted(times, rows, values[0])
@@ -89,6 +89,12 @@ def read_clock(times: Floats) -> Clock | None:
     if np.count_nonzero(waits) < min(3, max(1, len(waits))):
         return None
     return _one_stamp_a_sample(waits) or _one_stamp_a_packet(times, waits)
+
+
+def measured_rate(stamps: Floats, signal: Floats) -> float | None:
+    """The rate that a recording would take from these timestamps, if they give one."""
+    clock = read_clock(in_order(stamps, signal[None])[0])
+    return None if clock is None else 1 / clock.period
 
 
 def _one_stamp_a_sample(waits: Floats) -> Clock | None:

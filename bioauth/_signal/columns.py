@@ -4,17 +4,22 @@ from typing import Any
 
 import numpy as np
 
-from bioauth._signal.limits import check_size
+from bioauth._signal.limits import MAX_CHANNELS, check_size
 from bioauth._signal.names import Role, role_of
 from bioauth.internal.arrays import Floats
 from bioauth.internal.errors import InputError
 
-_MAX_CHANNELS = 256
 # No sensor reads this high: such values mark missing data, and their squares would overflow.
 _MAX_MAGNITUDE = 1e30
 
 
+class OwnedColumns(dict[str, Floats]):
+    """A reader's columns of floats, which nobody else holds and so need no copy."""
+
+
 def as_columns(samples: Any) -> dict[str, Floats]:
+    if isinstance(samples, OwnedColumns) and len({c.shape for c in samples.values()}) == 1:
+        return samples
     names = getattr(getattr(samples, "dtype", None), "names", None)
     if names is None and hasattr(samples, "keys") and getattr(samples, "ndim", 2) != 1:
         names = list(samples.keys())
@@ -27,7 +32,9 @@ def as_columns(samples: Any) -> dict[str, Floats]:
 
 def as_floats(values: Any, what: str) -> Floats:
     """A float64 copy, with NaN for whatever is masked, missing or infinite."""
-    if isinstance(values, str | bytes):
+    if isinstance(values, str | bytes | bytearray) or (
+        isinstance(values, memoryview) and values.itemsize == 1
+    ):
         raise InputError(f"The {what} must be numbers. To read a file, use read_recording(path).")
     try:
         array = np.asarray(values)
@@ -43,7 +50,7 @@ def as_floats(values: Any, what: str) -> Floats:
         raise InputError(f"The {what} must be real numbers, in a list or an array.") from error
     if floats.ndim == 0:
         raise InputError(f"The {what} must be a list or an array, not a single value.")
-    floats[~(np.abs(floats) < _MAX_MAGNITUDE)] = np.nan
+    floats[(floats >= _MAX_MAGNITUDE) | (floats <= -_MAX_MAGNITUDE)] = np.nan
     if isinstance(values, np.ma.MaskedArray):
         floats[np.ma.getmaskarray(values)] = np.nan
     return floats
@@ -77,7 +84,7 @@ def _named(samples: Any, names: list[Any]) -> dict[str, Floats]:
 def _unnamed(array: Floats) -> dict[str, Floats]:
     if array.ndim == 1:
         return {"ppg": array}
-    if array.ndim > 2 or min(array.shape) > _MAX_CHANNELS:
+    if array.ndim > 2 or min(array.shape) > MAX_CHANNELS:
         raise InputError(
             f"Samples of shape {array.shape} aren't a signal. Pass one row of numbers, or one "
             "column for each channel."

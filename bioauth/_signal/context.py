@@ -1,4 +1,4 @@
-"""The accelerometer and the skin-contact flag that a device records beside the pulse."""
+"""What a device records beside the pulse: motion, skin contact and the ambient light."""
 
 import re
 from collections import defaultdict
@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from bioauth._signal.names import words
+from bioauth._signal.names import AMBIENT, words
 from bioauth.internal.arrays import Floats
 
 _STANDARD_GRAVITY = 9.80665
@@ -51,13 +51,23 @@ def motion_in_g(columns: Mapping[str, Floats]) -> Floats | None:
 
 
 def skin_contact(columns: Mapping[str, Floats]) -> Floats | None:
-    """1 on the skin and 0 off it, each reading held until the next. None without such a flag."""
+    """1 on the skin and 0 off it, or None if no column says."""
+    if (flag := contact_flag(columns)) is None:
+        return None
+    name, values = flag
+    return 1 - values if re.fullmatch(_OFF_SKIN, words(name)) else values
+
+
+def contact_flag(columns: Mapping[str, Floats]) -> tuple[str, Floats] | None:
+    """The name of the column about skin contact, and its readings, each held until the next."""
     for name, values in columns.items():
-        inverted = re.fullmatch(_OFF_SKIN, words(name)) is not None
-        if not (inverted or re.fullmatch(_ON_SKIN, words(name))):
-            continue
-        known = np.isfinite(values)
-        if known.any() and np.isin(values[known], (0, 1)).all():
-            held: Floats = values[known][np.maximum(np.cumsum(known) - 1, 0)]
-            return 1 - held if inverted else held
+        if re.fullmatch(f"{_ON_SKIN}|{_OFF_SKIN}", words(name)):
+            known = np.isfinite(values)
+            if known.any() and np.isin(values[known], (0, 1)).all():
+                return name, values[known][np.maximum(np.cumsum(known) - 1, 0)]
     return None
+
+
+def ambient_light(columns: Mapping[str, Floats]) -> Floats | None:
+    named = (name for name in columns if re.search(rf"\b({AMBIENT})\b", words(name)))
+    return next((columns[name] for name in named if "temp" not in words(name)), None)

@@ -10,6 +10,9 @@ MIN_RATE = 22.5
 MAX_RATE = 1100.0
 MAX_SAMPLES = 100_000_000
 """Over all channels: 27 hours of one channel at 1 kHz."""
+MAX_CHANNELS = 256
+"""That may hold the pulse, and so have to be compared."""
+MAX_COLUMNS = 4096
 RATE_TOLERANCE = 0.05
 
 HOW_TO_GIVE_RATE = "Pass it in Hz, as rate= or --rate."
@@ -33,9 +36,13 @@ def check_rate(rate: float) -> None:
         )
 
 
+def rates_agree(stated: float, found: float, tolerance: float = RATE_TOLERANCE) -> bool:
+    return abs(stated - found) <= tolerance * found
+
+
 def check_rates_agree(stated: float, found: float, witness: str) -> None:
     """`witness` is a subject and its verb, such as "the timestamps say"."""
-    if abs(stated - found) > RATE_TOLERANCE * found:
+    if not rates_agree(stated, found):
         raise InputError(
             f"The stated rate is {stated:g} Hz, but {witness} {float(f'{found:.3g}'):g} Hz. "
             "Leave the rate out, or correct the one that is wrong.",
@@ -50,3 +57,19 @@ def check_size(samples: int) -> None:
             "Split it, or pick one channel.",
             code="too_large",
         )
+
+
+def check_columns(count: int) -> None:
+    if count > MAX_COLUMNS:
+        raise InputError(
+            f"The table has {count:,} columns, over the limit of {MAX_COLUMNS:,}. "
+            "Write one sample a row, and leave out the columns that aren't needed.",
+            code="too_large",
+        )
+
+
+def out_of_memory(what: str) -> InputError:
+    return InputError(
+        f"There isn't enough memory for {what}. Split the recording, or pick one channel.",
+        code="too_large",
+    )

@@ -18,38 +18,49 @@ class Role(Enum):
     OTHER = auto()
 
 
+AMBIENT = r"amb(ient)?\w*|dark|background|als"
 # The first match wins, so "PPG status" is a status and "ambient PPG" is not a pulse.
+_DERIVED = r"spo|sao|oxygen|hr|heart ?rate|pulse ?rate|bpm|ibi|rri?|ppi|hrv"
+_OTHER_SENSORS = r"acc\w*|gyr\w*|imu|ecg|emg|eda|gsr|resp\w*|temp\w*|batt\w*|gps"
+_FLAGS = r"valid(ity)?|invalid|ok|good|bad|errors?|err|fault"
 _PATTERNS = [
+    # An oximeter that can't work out SpO2 may still have a good pulse wave.
+    (Role.OTHER, rf"^(?!.*(ppg|pleth|bvp))(?=.*\b({_FLAGS})\b).*\b({_DERIVED}|{_OTHER_SENSORS})"),
+    (Role.OTHER, rf"({_DERIVED}) ?({_FLAGS})|({_FLAGS}) ?({_DERIVED})"),
+    (Role.OTHER, rf"^(?!.*(ppg|pleth|bvp))(?=.*\b(status|flags?)\b).*\b({_OTHER_SENSORS})"),
     (Role.FAULT, r"errors?|err|bad|invalid|arti[fe]+acts?|fault|(lead|sensor|probe) ?off"),
     (Role.FAULT, r"off ?(wrist|body)|saturated|corrupt(ed)?"),
     (Role.VALID, r"valid(ity)?|ok|good|worn|on ?(wrist|body)|contact|wearing"),
     (Role.STATUS, r"status|flags?"),
-    (Role.OTHER, r"amb(ient)?\w*|dark|background|als|quality|sqi|confidence|gain|current"),
+    (Role.OTHER, rf"{AMBIENT}|quality|sqi|confidence|gain|current"),
     (Role.TIME, r"\w*time\w*|date|datum|epoch|millis|micros|nanos|elapsed|clock|\w*zeit\w*"),
     (Role.TIME, r"temps|tiempo|tempo|tijd|tid|czas|время|时间戳?|時間|時刻|(data )?received"),
     (Role.HEART_RATE, r"hr|bpm|heart ?rate|pulse ?rate|pr|ibi|rri?|ppi?|hrv|interval|心率"),
     (Role.OTHER, r"spo|sao|oxygen|perfusion|peaks?|onsets?|rate|fs|hz|frequency|count(er)?$"),
-    (Role.PULSE, r"ppg\w*|\w*pleth\w*|bvp|pulse ?(wave\w*)?|puls|脉搏波?"),
+    (Role.PULSE, r"ppg\w*|\w*pleth\w*|bvp|ppu|pulse ?(wave\w*)?|puls|脉搏波?"),
     (Role.OTHER, r"acc\w*|gyr\w*|mag\w*|ecg|ekg|eeg|emg|eog|eda|gsr|resp\w*|temp\w*|co|abp|art"),
+    (Role.OTHER, r"rsp|package|pkt|seq|(sample|block|msg|message) (num|number|no|nr|cnt)"),
     (Role.OTHER, r"cvp|pap|icp|bp|pressure|batt\w*|rssi|steps|id|index|idx|n ?seq|sequence|frame"),
     (Role.OTHER, r"packet|label|marker|event|annotations?|subject|unnamed|activity|age"),
     (Role.LIGHT, r"green|red|blue|ir|infra ?red|led|optical|photo\w*"),
 ]
-_COLOURS = ["green", "ir|infra ?red", "red|r", "g", "blue|b"]
+_COLOURS = ["green|pg", "ir|infra ?red|pi", "red|r|pr", "g", "blue|b"]
 _WHOLE_NAMES = [
     (Role.TIME, r"(t|ts)( (s|sec|ms|us|μs|ns))?|s|secs?|(milli|micro|nano)?seconds|ms|us|μs|ns"),
+    (Role.TIME, r"(\w+ )?(sys)?(ticks?|tics)"),
     (Role.LIGHT, r"[rgb]( mean| avg)?"),
     (Role.OTHER, r"[ag] ?[xyz]|z|i{1,3}|av[rlf]|mcl|di|do|pi|n|no|nr|row"),
 ]
 
 
+@lru_cache(maxsize=8192)
 def words(name: str) -> str:
     """A name in lower case, with one space between its words and no digits or punctuation."""
     apart = re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", name)
     return " ".join(re.findall(r"[^\W\d_]+", apart.casefold()))
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=8192)
 def role_of(name: str) -> Role:
     # "PPG (counts, 64 Hz)" is a pulse, so brackets speak only when the rest doesn't.
     for text in (words(re.sub(r"[(\[].*", "", name)), words(name)):
@@ -62,6 +73,10 @@ def role_of(name: str) -> Role:
                     return Role.HEART_RATE
                 return role
     return Role.UNKNOWN
+
+
+def is_optical(name: str) -> bool:
+    return role_of(name) in (Role.PULSE, Role.LIGHT)
 
 
 def colour_rank(name: str) -> int:
@@ -78,6 +93,11 @@ def find_name(wanted: str, names: list[str] | tuple[str, ...]) -> str | None:
     if wanted in names:
         return wanted
     return next((name for name in names if _plain(name) == _plain(wanted)), None)
+
+
+def bare_name(name: str) -> str:
+    """In lower case, without punctuation or a unit in brackets."""
+    return _plain(re.sub(r"[(\[].*", "", name))
 
 
 def _plain(name: str) -> str:

@@ -17,7 +17,7 @@ from bioauth._signal.channels import (
 )
 from bioauth._signal.clock import SampleRun
 from bioauth._signal.columns import as_columns, as_seconds
-from bioauth._signal.context import motion_in_g, skin_contact
+from bioauth._signal.context import ambient_light, motion_in_g, skin_contact
 from bioauth._signal.limits import (
     HOW_TO_GIVE_RATE,
     as_rate,
@@ -26,6 +26,7 @@ from bioauth._signal.limits import (
     check_size,
 )
 from bioauth._signal.repair import Stretch, repair
+from bioauth._signal.sensor_faults import flicker_gain, refuse_interleaved, undo_wraps, without_gaps
 from bioauth.internal.arrays import Bools, Floats
 from bioauth.internal.errors import InputError, SignalError
 
@@ -37,10 +38,24 @@ _FASTEST_HEART_RATE_SERIES = 10.0
 class Recording:
     """PPG samples and their timing. It copies what it is given, and never changes.
 
-    `samples` is one channel (a list or an array), a 2-D array of channels, or a dict of channels
-    by name. NaN marks a missing sample. Give `rate` in Hz, or `timestamps` in seconds, one for
-    each sample. `channel` names the pulse channel; without it, channels that hold something else
-    are set aside, and the best of the rest is chosen when the recording is used.
+    Gaps, poor timestamps, gain steps, counts that wrap and a lamp's flicker are repaired.
+
+    Args:
+        samples: One channel (a list or an array), a 2-D array of channels, or channels by name (a
+            dict or a data frame). NaN marks a missing sample. By name, there may also be an
+            accelerometer (`acc_x`, `acc_y`, `acc_z`), a contact flag (`on_wrist`), the `ambient`
+            light, and flags that mark bad rows (`status`, `valid`).
+        rate: Samples a second, from 25 to 1,000. Give this or `timestamps`.
+        timestamps: Seconds from any origin, one for each sample. The samples of a packet may
+            share theirs.
+        channel: The name of the pulse channel. Without it, channels that hold something else are
+            set aside, and the best of the rest is chosen when the recording is used.
+
+    Raises:
+        InputError: If the samples aren't numbers or are too many, no channel may be the pulse,
+            several alternate in one, or the rate is missing, out of range or contradicted by the
+            timestamps. `code` says which.
+        SignalError: If the samples are heart rates rather than the pulse wave, or under two.
     """
 
     def __init__(
@@ -54,14 +69,16 @@ class Recording:
         stated = None if rate is None else as_rate(rate)
         columns = as_columns(samples)
         self._channels = tuple(pulse_channels(columns, channel))
-        values = np.array([columns[name] for name in self._channels])
-        check_size(values.size)
+        pulses = [columns[name] for name in self._channels]
+        check_size(len(pulses) * len(pulses[0]))
         others = {name: column for name, column in columns.items() if name not in self._channels}
-        values[:, flagged_rows(others, values.shape[1])] = np.nan
-        motion, contact = motion_in_g(others), skin_contact(others)
+        motion, contact, ambient = motion_in_g(others), skin_contact(others), ambient_light(others)
         self._has_motion, self._has_contact = motion is not None, contact is not None
-        if context := [rows for rows in (motion, contact) if rows is not None]:
-            values = np.vstack([values, *context])
+        rows = pulses + [each for each in (motion, contact, ambient) if each is not None]
+        values = np.vstack(rows) if len(rows) > 1 else rows[0][None]
+        values[: len(pulses), flagged_rows(others, values.shape[1])] = np.nan
+        refuse_interleaved(self._channels[0], values[0])
+        self._wraps = sum(undo_wraps(row) for row in values[: len(pulses)])
         if timestamps is not None:
             self._rate, self._runs = self._timed(values, timestamps, stated)
         elif stated is not None:
@@ -72,6 +89,7 @@ class Recording:
                 f"The sample rate is needed, and there are no timestamps. {HOW_TO_GIVE_RATE}",
                 code="no_rate",
             )
+        self._flicker_removed = ambient is not None and self._remove_flicker()
         last = self._runs[-1]
         self._seconds: float = last.start + last.values.shape[1] / self._rate
 
@@ -110,7 +128,18 @@ class Recording:
         return on_skin
 
     def window(self, start: float, stop: float | None = None) -> "Recording":
-        """The part from `start` to `stop`, in seconds from the beginning. It shares memory."""
+        """Cut out a part, with its motion and contact. It shares memory with the whole.
+
+        Args:
+            start: Seconds from the beginning.
+            stop: Seconds from the beginning, or None for the end. It may lie past the end.
+
+        Returns:
+            The part, whose own time starts at 0.
+
+        Raises:
+            InputError: Unless 0 <= start <= stop.
+        """
         if not (start >= 0 and (stop is None or stop >= start)):
             raise InputError(f"A window needs 0 <= start <= stop, not {start} and {stop}.")
         start = min(start, self._seconds)
@@ -129,7 +158,17 @@ class Recording:
         return part
 
     def stretches(self, channel: str | None = None) -> list[Stretch]:
-        """One channel (by default the first) as repaired runs, split at its long gaps."""
+        """One channel as repaired runs of samples, split at its long gaps.
+
+        Args:
+            channel: One of `channels`. The default is the first.
+
+        Returns:
+            The runs in order, each with its `start` in seconds and its `samples`.
+
+        Raises:
+            InputError: If there is no such channel.
+        """
         row = self._row(channel)
         return [
             stretch
@@ -142,8 +181,18 @@ class Recording:
 
     @property
     def _segments(self) -> list[SampleRun]:
-        """The pulse channels alone. In `_runs`, the rows of motion and contact follow them."""
+        """The pulse channels alone. In `_runs`, motion, contact and ambient light follow them."""
         return [SampleRun(run.start, run.values[: len(self._channels)]) for run in self._runs]
+
+    def _remove_flicker(self) -> bool:
+        removed = False
+        for run in self._runs:
+            ambient = run.values[-1]
+            for signal in run.values[: len(self._channels)]:
+                if gain := flicker_gain(signal, ambient, self._rate):
+                    signal -= gain * (without_gaps(ambient) - np.nanmean(ambient))
+                    removed = True
+        return removed
 
     def _joined(self, first: int, last: int) -> Floats:
         parts = [run.values[first:last] for run in self._runs]
@@ -157,8 +206,11 @@ class Recording:
     def _unrepaired(self, channel: str) -> Floats:
         """The samples that are there, end to end, for telling why a recording is unusable."""
         row = self._row(channel)
-        values = np.concatenate([np.empty(0), *(part.values[row] for part in self._segments)])
-        present: Floats = values[np.isfinite(values)]
+        values = (
+            self._runs[0].values[row] if len(self._runs) == 1 else self._joined(row, row + 1)[0]
+        )
+        known = np.isfinite(values)
+        present: Floats = values if known.all() else values[known]
         return present
 
     def _timed(

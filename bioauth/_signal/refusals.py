@@ -4,7 +4,7 @@ import numpy as np
 
 from bioauth._signal.channels import heart_rate_error, is_held_heart_rate
 from bioauth._signal.recording import Recording
-from bioauth._signal.rhythm import rhythm
+from bioauth._signal.rhythm import FASTEST_BPM, SLOWEST_BPM, rhythm
 from bioauth._signal.windows import WINDOW_SECONDS, Verdict, Window, is_clipped
 from bioauth.internal.errors import SignalError
 
@@ -53,6 +53,9 @@ def diagnose(
         return _no_signal(f"{channel!r} is flat for most of the recording")
     if not windows and is_clipped(samples) and moving < present:
         return _clipped()
+    miscounted = max(Verdict.TOO_FAST, Verdict.TOO_SLOW, key=seconds.__getitem__)
+    if seconds[miscounted] > 0.3 * (judged - usable):
+        return _out_of_range(miscounted, recording.rate)
     if judged < needed or not windows:
         return SignalError(
             f"Gaps leave only {judged:.1f} s of unbroken signal, and {needed:g} s is needed. "
@@ -79,6 +82,14 @@ def _no_signal(cause: str) -> SignalError:
     return SignalError(
         f"There is no signal: {cause}. Check that the sensor is on and touches the skin.",
         code="flat",
+    )
+
+
+def _out_of_range(verdict: Verdict, rate: float) -> SignalError:
+    return SignalError(
+        f"The pulse is {verdict} to count its beats: heart rates of {SLOWEST_BPM} to {FASTEST_BPM} "
+        f"bpm work. Check that the sample rate is {rate:.4g} Hz, or record again later.",
+        code="heart_rate_out_of_range",
     )
 
 

@@ -1,6 +1,6 @@
 """Mending one evenly spaced channel. An ordinary signal passes through unchanged."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -8,6 +8,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from bioauth.internal.arrays import Bools, Floats, Ints
 
 MAX_BRIDGE_SECONDS = 0.25
+_BLOCK_SAMPLES = 2**22
 _STUCK_SECONDS = 2.0
 _STEP_RATIO = 5.0
 _STEP_SECONDS = 0.03
@@ -28,6 +29,37 @@ class Stretch:
 
 def repair(values: Floats, rate: float, start: float) -> list[Stretch]:
     """Split at long gaps and where the sensor stuck, then mend each part."""
+    if len(values) <= _BLOCK_SAMPLES:
+        return _repair_block(values, rate, start)
+    # Mending needs a dozen working copies, so a long run goes in blocks that share one sample.
+    mended = np.empty(len(values))
+    stretches: list[Stretch] = []
+    begin = end = 0
+    for offset in range(0, len(values) - 1, _BLOCK_SAMPLES):
+        for part in _repair_block(values[offset : offset + _BLOCK_SAMPLES + 1], rate, 0.0):
+            first, shift = offset + round(part.start * rate), 0.0
+            if first == end - 1:
+                before, shift = stretches.pop(), mended[first] - part.samples[0]
+            else:
+                before, begin = Stretch(start + first / rate, mended[:0]), first
+            end = first + len(part.samples)
+            mended[first:end] = part.samples + shift
+            samples = mended[begin:end]
+            samples.flags.writeable = False
+            bridged, steps = before.bridged + part.bridged, before.steps + part.steps
+            stretches.append(Stretch(before.start, samples, bridged, steps))
+    return [_sharing_memory(each, values, round((each.start - start) * rate)) for each in stretches]
+
+
+def _sharing_memory(stretch: Stretch, values: Floats, first: int) -> Stretch:
+    original = values[first : first + len(stretch.samples)]
+    original.flags.writeable = False
+    return (
+        replace(stretch, samples=original) if np.array_equal(original, stretch.samples) else stretch
+    )
+
+
+def _repair_block(values: Floats, rate: float, start: float) -> list[Stretch]:
     present = np.flatnonzero(np.isfinite(values))
     present = present[~_stuck(values[present], rate)]
     breaks = np.flatnonzero(np.diff(present) - 1 > MAX_BRIDGE_SECONDS * rate) + 1
@@ -82,7 +114,7 @@ def _without_steps(samples: Floats, rows: Ints, rate: float) -> tuple[Floats, in
     steepest = np.maximum.reduceat(sizes, np.arange(0, len(sizes), second))
     if steepest.max() <= _STEP_RATIO * steepest[:-1].min():
         return samples, 0
-    # The livelier side sets the scale, so a pulse that begins after a lull is no step.
+    # The steeper side sets the scale, so that a pulse which starts after a flat part is no step.
     sides = np.median(sliding_window_view(np.pad(steepest, 5, mode="reflect"), 5), axis=1)
     usual = np.repeat(np.maximum(sides[:-6], sides[6:]), second)[: len(sizes)]
     steep = (sizes > 2 * usual) & (usual > 0)

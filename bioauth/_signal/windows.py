@@ -7,6 +7,7 @@ from enum import StrEnum
 import numpy as np
 
 from bioauth._signal.repair import Stretch
+from bioauth._signal.rhythm import is_too_fast, is_too_slow
 from bioauth.internal.arrays import Floats
 from bioauth.internal.model import GraphOutput, Model
 
@@ -20,6 +21,8 @@ class Verdict(StrEnum):
     USABLE = "usable"
     CLIPPED = "clipped"
     POOR = "poor"
+    TOO_FAST = "too fast"
+    TOO_SLOW = "too slow"
     UPSIDE_DOWN = "upside down"
     """The graph took this window the other way up from the rest of the recording."""
 
@@ -53,16 +56,24 @@ def judge(model: Model, start: float, samples: Floats, rate: float) -> Window:
     output = model.run(samples, rate)
     if is_clipped(samples):
         verdict = Verdict.CLIPPED
-    elif output.quality >= model.min_quality and output.beat_kept.any() and _flows(samples, rate):
-        verdict = Verdict.USABLE
-    else:
+    elif not (output.quality >= model.min_quality and output.beat_kept.any()) or _is_staircase(
+        samples, rate
+    ):
         verdict = Verdict.POOR
+    elif is_too_fast(output):
+        verdict = Verdict.TOO_FAST
+    elif is_too_slow(output, samples, rate):
+        verdict = Verdict.TOO_SLOW
+    else:
+        verdict = Verdict.USABLE
     return Window(start, samples, len(samples) / rate, verdict, output)
 
 
-def _flows(samples: Floats, rate: float) -> bool:
-    """False for a staircase, such as a heart rate on every row: its steps can pass for beats."""
-    return bool(np.count_nonzero(np.diff(samples)) > _FEWEST_CHANGES_A_SECOND * len(samples) / rate)
+def _is_staircase(samples: Floats, rate: float) -> bool:
+    """A heart rate repeated on every row, for one. Its steps can pass for beats."""
+    return bool(
+        np.count_nonzero(np.diff(samples)) <= _FEWEST_CHANGES_A_SECOND * len(samples) / rate
+    )
 
 
 def is_clipped(samples: Floats) -> bool:

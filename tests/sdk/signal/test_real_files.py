@@ -109,3 +109,44 @@ def test_clean_clinical_windows_are_rarely_refused(shared):
         recording = read_recording(shared / f"data/bidmc/bidmc{number:02}.hea")
         analysis = survey(Model.load(), recording)
         assert len(analysis.usable) >= 0.9 * len(analysis.windows)
+
+
+@pytest.mark.parametrize(
+    ("name", "rate"),
+    [
+        ("infrared-named-pi.csv", None),
+        ("tagged-packets.csv", None),
+        ("ticks-with-rate.log", 200),
+        ("start-time-with-rate.csv", 50),
+        ("device-named-s.csv", None),
+        ("rows-of-other-sensors.csv", 25),
+        ("spo2-not-valid.txt", 25),
+        ("wraps-at-16-bits.csv", None),
+        ("packet-number.csv", 64),
+        ("packets-sent-twice.csv", 125),
+        ("lamp-in-ambient.csv", None),
+        ("msec-per-sample.txt", None),
+        ("compressed.csv.gz", None),
+        ("frames.json", None),
+    ],
+)
+def test_a_device_log_is_the_same_pulse(shared, name, rate):
+    clean = analysed(read_recording(shared / "inputs/clean.csv"))
+    recording = read_recording(shared / "device-logs" / name, rate=rate)
+    assert recording.seconds == pytest.approx(30, abs=0.1)
+    assert analysed(recording).heart_rate == pytest.approx(91, abs=3)
+    assert analysed(recording).embedding @ clean.embedding > Model.load().threshold
+
+
+@pytest.mark.parametrize(
+    ("name", "rate", "code", "words"),
+    [
+        ("ticks-no-rate.log", None, "no_rate", "name no unit"),
+        ("start-time-no-rate.csv", None, "no_rate", "rate is needed"),
+        ("interleaved.txt", 50, "bad_table", "Two channels alternate in one column"),
+    ],
+)
+def test_an_ambiguous_device_log_is_refused_with_its_cause(shared, name, rate, code, words):
+    error = refusal(lambda: read_recording(shared / "device-logs" / name, rate=rate))
+    assert error.code == code
+    assert words in str(error)

@@ -1,0 +1,130 @@
+"""Faults of a sensor or its firmware that would pass for another person's pulse.
+
+Each is acted on only where the evidence leaves no other reading.
+"""
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from bioauth.internal.arrays import Floats
+from bioauth.internal.errors import InputError
+
+_BLOCK_SAMPLES = 2**20
+_FEWEST_BITS = 8
+
+_MOST_INTERLEAVED = 6
+_INTERLEAVED_BLOCK = 240
+_COUNT_WORDS = {2: "Two", 3: "Three", 4: "Four", 5: "Five", 6: "Six"}
+
+_SPECTRUM_SECONDS = 8.0
+_MOST_SPECTRA = 60
+_PULSE_BAND_HZ = (0.4, 12.0)
+_FLICKER_LINES = 4
+
+
+def undo_wraps(counts: Floats) -> int:
+    """Restore, in place, counts that were cut to too few bits. Returns the number of wraps."""
+    if len(counts) < 3:
+        return 0
+    span = float(np.fmax.reduce(counts) - np.fmin.reduce(counts))
+    if not 2 ** (_FEWEST_BITS - 1) < span < 2**32:
+        return 0
+    modulus = 2.0 ** np.ceil(np.log2(span + 1))
+    blocks = [counts[at : at + _BLOCK_SAMPLES + 1] for at in range(0, len(counts), _BLOCK_SAMPLES)]
+    if span < 0.75 * modulus or not any(_wraps(block, modulus) for block in blocks):
+        return 0
+    wraps, turns, last = 0, 0.0, np.nan
+    for at in range(0, len(counts), _BLOCK_SAMPLES):
+        block = counts[at : at + _BLOCK_SAMPLES]
+        known = np.isfinite(block)
+        if known.any():
+            jumps = np.nan_to_num(np.rint(np.diff(block[known], prepend=last) / modulus))
+            last = block[known][-1]
+            block[known] -= modulus * (turns + np.cumsum(jumps))
+            wraps, turns = wraps + int(np.count_nonzero(jumps)), turns + jumps.sum()
+    return wraps
+
+
+def _wraps(counts: Floats, modulus: float) -> bool:
+    """Whether the jumps across the range become ordinary steps once the modulus is added."""
+    steps = np.diff(counts[np.isfinite(counts)])
+    jumps = np.abs(steps) > modulus / 2
+    if not 0 < jumps.sum() < 0.5 * len(steps) or (steps != np.rint(steps)).any():
+        return False
+    ordinary = np.quantile(np.abs(steps[~jumps]), 0.995)
+    remainders = modulus - np.abs(steps[jumps])
+    # A saturated sensor goes from rail to rail, and a dropout to zero leaves a large remainder.
+    fitting = (remainders <= min(2 * ordinary, modulus / 4)).mean()
+    return bool(fitting >= 0.9 and (ordinary < 3 or (remainders > 1).any()) and ordinary > 0)
+
+
+def refuse_interleaved(name: str, samples: Floats) -> None:
+    """Raise if several channels take turns in one column, which reads as a slower pulse."""
+    head = samples[: 50 * _INTERLEAVED_BLOCK]
+    head = head[np.isfinite(head)]
+    if len(head) < _INTERLEAVED_BLOCK:
+        return
+    step = np.abs(np.diff(head)).mean()
+    for count in range(2, _MOST_INTERLEAVED + 1):
+        if step > 3 * np.abs(head[count:] - head[:-count]).mean() and _differ(head, count):
+            raise InputError(
+                f"{_COUNT_WORDS[count]} channels alternate in one column, {name!r}. Give each its "
+                f"own column, or keep one sample in every {count}.",
+                code="bad_table",
+            )
+
+
+def _differ(samples: Floats, count: int) -> bool:
+    """Mains hum alternates too, but around one level and with one pulse in every sample."""
+    whole = len(samples) // _INTERLEAVED_BLOCK * _INTERLEAVED_BLOCK
+    blocks = samples[:whole].reshape(-1, _INTERLEAVED_BLOCK // count, count)
+    apart = np.ptp(blocks.mean(axis=1), axis=1) > 3 * np.ptp(blocks, axis=1).max(axis=1)
+    gains = np.abs(np.diff(blocks, axis=1)).mean(axis=1)
+    unequal = gains.max(axis=1) > 1.25 * gains.min(axis=1)
+    return bool((apart | unequal).mean() >= 0.75)
+
+
+def flicker_gain(signal: Floats, ambient: Floats, rate: float) -> float:
+    """How much of the ambient channel to subtract: 0, unless it shows a lamp's flicker.
+
+    A lamp flickers at 100 or 120 Hz, which sampling can alias to a heart rate. Ambient channels
+    also pick up noise, motion and the pulse itself, and subtracting those would do harm.
+    """
+    length = min(len(signal), int(_SPECTRUM_SECONDS * rate))
+    if length < 3 * rate:
+        return 0.0
+    pulse, light = (_slope_spectra(values, length, rate) for values in (signal, ambient))
+    light_power = np.abs(light) ** 2
+    if not light_power.sum() > 0 or _share_in_lines(light_power) < 0.8:
+        return 0.0
+    gain = float((pulse * light.conj()).real.sum() / light_power.sum())
+    removed, left = gain**2 * light_power, np.abs(pulse - gain * light) ** 2
+    matters = removed.sum() > 0.05 * (removed.sum() + left.sum())
+    # What is left must be something that the ambient channel doesn't have.
+    distinct = left[removed < 0.01 * left].sum() > 0.25 * left.sum() > 1e-9 * removed.sum()
+    return gain if matters and distinct else 0.0
+
+
+def without_gaps(values: Floats) -> Floats:
+    known = np.flatnonzero(np.isfinite(values))
+    if len(known) in (0, len(values)):
+        return np.nan_to_num(values)
+    return np.interp(np.arange(len(values)), known, values[known])
+
+
+def _slope_spectra(values: Floats, length: int, rate: float) -> NDArray[np.complex128]:
+    hop = max(length // 4, (len(values) - length) // _MOST_SPECTRA)
+    slopes = np.diff([without_gaps(part) for part in sliding_window_view(values, length)[::hop]])
+    slopes -= slopes.mean(axis=1, keepdims=True)
+    hertz = np.fft.rfftfreq(length - 1, 1 / rate)
+    in_band = (hertz >= _PULSE_BAND_HZ[0]) & (hertz <= _PULSE_BAND_HZ[1])
+    return np.fft.rfft(slopes * np.hanning(length - 1))[:, in_band]
+
+
+def _share_in_lines(power: Floats) -> float:
+    """The share of the power in each spectrum's few strongest lines."""
+    rest = power.copy()
+    for _ in range(_FLICKER_LINES):
+        rest[np.abs(np.arange(rest.shape[1]) - rest.argmax(axis=1)[:, None]) <= 2] = 0
+    return float(1 - rest.sum() / power.sum())
