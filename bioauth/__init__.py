@@ -3,25 +3,31 @@
 The names in `__all__` are the public API. Everything else is private and may change.
 """
 
-from bioauth._authentication.authenticator import Authenticator, Decision, Enrollment
-from bioauth._authentication.capture import Capture, Progress
-from bioauth._authentication.monitor import Monitor, MonitorState, Status
-from bioauth._keys.lockout import Lockout
-from bioauth._keys.signing import UnlockedKey, verify_signature
-from bioauth._readers import read_recording
-from bioauth._signal.recording import Recording
-from bioauth.internal.errors import (
-    BioAuthError,
-    InputError,
-    InvalidSignature,
-    LockedOut,
-    ModelError,
-    NotRecognized,
-    SignalError,
-    StoreError,
-    UnknownUser,
-)
-from bioauth.internal.scoring.matcher import Matcher
+from importlib import import_module
+
+# The names load on first use, so that the command line can deal with Ctrl-C before numpy and
+# onnxruntime are imported. Even typing is slow enough to leave out.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from bioauth._authentication.authenticator import Authenticator, Decision, Enrollment
+    from bioauth._authentication.capture import Capture, Progress
+    from bioauth._authentication.monitor import Monitor, MonitorState, Status
+    from bioauth._keys.lockout import Lockout
+    from bioauth._keys.signing import UnlockedKey, verify_signature
+    from bioauth._readers import read_recording
+    from bioauth._signal.recording import Recording
+    from bioauth.internal.errors import (
+        BioAuthError,
+        InputError,
+        InvalidSignature,
+        LockedOut,
+        ModelError,
+        NotRecognized,
+        SignalError,
+        StoreError,
+        UnknownUser,
+    )
+    from bioauth.internal.scoring.matcher import Matcher
 
 __version__ = "0.2.0"
 
@@ -50,3 +56,28 @@ __all__ = [
     "read_recording",
     "verify_signature",
 ]
+
+_MODULES = [
+    "bioauth._authentication.authenticator",
+    "bioauth._authentication.capture",
+    "bioauth._authentication.monitor",
+    "bioauth._keys.lockout",
+    "bioauth._keys.signing",
+    "bioauth._readers",
+    "bioauth._signal.recording",
+    "bioauth.internal.errors",
+    "bioauth.internal.scoring.matcher",
+]
+"""Where the names in `__all__` are defined."""
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        for module in map(import_module, _MODULES):
+            globals().update({key: item for key, item in vars(module).items() if key in __all__})
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return sorted({*__all__, *globals()})

@@ -21,6 +21,8 @@ class Outcome:
     text: str
     data: Mapping[str, object]
     ok: bool = True
+    shown: bool = False
+    """The command has printed it already."""
 
 
 Runner = Callable[[Namespace], Outcome]
@@ -62,6 +64,6 @@ def registered_commands() -> dict[str, CommandEntry]:
 
 
 def load_handler(name: str) -> Runner:
-    """The half of a command that another package registered under `name`."""
+    """The function that another package registered under `name`, for a command to call."""
     handler: Runner = registered_commands()[name].load(name)
     return handler

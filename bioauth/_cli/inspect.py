@@ -7,7 +7,7 @@ from typing import Any
 from tabulate import tabulate
 
 from bioauth._cli.command import Outcome, Runner
-from bioauth._cli.recordings import add_recording_options
+from bioauth._cli.options import add_recording_options
 from bioauth._readers import read_with_source
 from bioauth._readers.source import Source
 from bioauth._signal.analysis import Analysis, require_usable, survey

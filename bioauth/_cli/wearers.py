@@ -2,39 +2,59 @@
 
 import math
 import os
-import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
-from functools import wraps
+from dataclasses import replace
+from functools import partial, wraps
 from pathlib import Path
+from typing import TypeVar
 
-from bioauth._authentication.authenticator import Authenticator
+from bioauth._authentication.authenticator import Enrollment
 from bioauth._cli.command import Outcome, Runner
-from bioauth._cli.recordings import add_recording_options, read
-from bioauth._keys.primitives import SECRET_BYTES
-from bioauth._keys.store import is_store
+from bioauth._cli.options import (
+    add_recording_options,
+    add_recovery_option,
+    add_store_options,
+    add_wearer_options,
+    open_authenticator,
+    read,
+    read_limited,
+    read_recovery_code,
+    required_recovery_code,
+)
+from bioauth._cli.output import OutputError, show
 from bioauth.internal.errors import InputError, LockedOut, NotRecognized
 from bioauth.internal.files import write_atomically
+from bioauth.internal.progress import note
 
-RECOVERY_CODE_VARIABLE = "BIOAUTH_RECOVERY_CODE"
 MAX_MESSAGE_BYTES = 64 * 2**20
-_MAX_SECRET_FILE_BYTES = 1024
+
+Issued = TypeVar("Issued")
 
 
 def enroll(parser: ArgumentParser) -> Runner:
     add_wearer_options(parser)
     parser.add_argument(
-        "files", nargs="+", type=Path, metavar="FILE", help="a recording of each sitting"
+        "files", nargs="+", type=Path, metavar="FILE", help="one for each recording session"
     )
     add_recording_options(parser)
 
     def run(arguments: Namespace) -> Outcome:
-        sittings = [read(path, arguments) for path in arguments.files]
-        enrollment = open_authenticator(arguments, create=True).enroll(arguments.user, sittings)
-        public_key, code = enrollment.public_key.hex(), enrollment.recovery_code
-        return Outcome(
-            f"Enrolled {arguments.user}.\nPublic key: {public_key}\n{_code_notice(code)}",
-            {"user": arguments.user, "public_key": public_key, "recovery_code": code},
+        recordings = [read(path, arguments) for path in arguments.files]
+        auth = open_authenticator(arguments, create=True)
+
+        def describe(enrollment: Enrollment) -> Outcome:
+            public_key, code = enrollment.public_key.hex(), enrollment.recovery_code
+            return Outcome(
+                f"Enrolled {arguments.user}.\nPublic key: {public_key}\n{_code_notice(code)}",
+                {"user": arguments.user, "public_key": public_key, "recovery_code": code},
+            )
+
+        return _issue_code(
+            partial(auth._enroll, arguments.user, recordings),
+            describe,
+            as_json=arguments.json,
+            unchanged="Nobody was enrolled.",
         )
 
     return run
@@ -77,7 +97,7 @@ def sign(parser: ArgumentParser) -> Runner:
     @answering_no
     def run(arguments: Namespace) -> Outcome:
         if arguments.message_file:
-            message = _read_limited(arguments.message_file, MAX_MESSAGE_BYTES)
+            message = read_limited(arguments.message_file, MAX_MESSAGE_BYTES)
         else:
             message = os.fsencode(arguments.message)
         if arguments.file and arguments.recovery_code_file:
@@ -86,7 +106,7 @@ def sign(parser: ArgumentParser) -> Runner:
         if arguments.file:
             key = auth.unlock(arguments.user, read(arguments.file, arguments))
         else:
-            key = auth.unlock(arguments.user, recovery_code=_required_code(arguments))
+            key = auth.unlock(arguments.user, recovery_code=required_recovery_code(arguments))
         with key:
             signature = key.sign(message)
         if arguments.out:
@@ -122,22 +142,32 @@ def new_code(parser: ArgumentParser) -> Runner:
     @answering_no
     def run(arguments: Namespace) -> Outcome:
         auth = open_authenticator(arguments)
-        code = auth.rotate_recovery_code(arguments.user, recovery_code=_required_code(arguments))
-        data = {"user": arguments.user, "accepted": True, "recovery_code": code}
-        return Outcome(_code_notice(code), data)
+        old_code = required_recovery_code(arguments)
+        return _issue_code(
+            partial(auth._rotate_recovery_code, arguments.user, old_code),
+            lambda code: Outcome(
+                _code_notice(code),
+                {"user": arguments.user, "accepted": True, "recovery_code": code},
+            ),
+            as_json=arguments.json,
+            unchanged="The old recovery code still works.",
+        )
 
     return run
 
 
 def users(parser: ArgumentParser) -> Runner:
-    _add_store_options(parser)
+    add_store_options(parser)
 
     def run(arguments: Namespace) -> Outcome:
-        auth = open_authenticator(arguments)
-        public_keys = {user: auth.public_key(user).hex() for user in auth.users()}
-        return Outcome(
-            "\n".join(public_keys), {"users": list(public_keys), "public_keys": public_keys}
-        )
+        wearers, damaged = open_authenticator(arguments)._store.survey()
+        for error in damaged:
+            note(f"warning: {error}")
+        public_keys = {wearer.name: wearer.public_key.hex() for wearer in wearers}
+        data: dict[str, object] = {"users": list(public_keys), "public_keys": public_keys}
+        if damaged:
+            data["damaged"] = [str(error) for error in damaged]
+        return Outcome("\n".join(public_keys), data)
 
     return run
 
@@ -152,78 +182,33 @@ def remove(parser: ArgumentParser) -> Runner:
     return run
 
 
-def add_wearer_options(parser: ArgumentParser) -> None:
-    parser.add_argument("user", metavar="USER", help="the wearer's name")
-    _add_store_options(parser)
+def _issue_code(
+    issue: Callable[[Callable[[Issued], None]], Issued],
+    describe: Callable[[Issued], Outcome],
+    *,
+    as_json: bool,
+    unchanged: str,
+) -> Outcome:
+    """Show a recovery code before it takes effect, so that none is in force that nobody saw.
 
+    `issue` calls its argument once the wearer's new file is on the disk, before it is renamed.
+    """
+    shown = False
 
-def _add_store_options(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--store", type=Path, required=True, metavar="DIR", help="the folder of enrolments"
-    )
-    parser.add_argument("--model", type=Path, metavar="ONNX", help="default: the shipped model")
-    parser.add_argument(
-        "--device-secret-file",
-        type=Path,
-        metavar="PATH",
-        help=f"{SECRET_BYTES} bytes, raw or in hex (default: a 0600 file in the store)",
-    )
+    def show_first(issued: Issued) -> None:
+        nonlocal shown
+        show(describe(issued), as_json=as_json, durably=True)
+        shown = True
 
-
-def add_recovery_option(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--recovery-code-file",
-        type=Path,
-        metavar="PATH",
-        help=f"holds the recovery code; - is stdin (default: ${RECOVERY_CODE_VARIABLE})",
-    )
-
-
-def open_authenticator(arguments: Namespace, *, create: bool = False) -> Authenticator:
-    if not create and not is_store(arguments.store):
-        raise InputError(
-            f"{arguments.store} isn't a store. Check --store, or run 'bioauth enroll' first.",
-            code="no_store",
-        )
-    secret = _device_secret(arguments.device_secret_file) if arguments.device_secret_file else None
-    return Authenticator(arguments.store, model=arguments.model, device_secret=secret)
-
-
-def _device_secret(path: Path) -> bytes:
-    data = _read_limited(path, _MAX_SECRET_FILE_BYTES)
-    if len(data) == SECRET_BYTES:
-        return data
     try:
-        return bytes.fromhex(data.decode())
-    except ValueError:
-        raise InputError(f"{path} must hold {SECRET_BYTES} bytes, raw or in hex.") from None
-
-
-def read_recovery_code(arguments: Namespace) -> str | None:
-    path = arguments.recovery_code_file
-    if path is None:
-        return os.environ.get(RECOVERY_CODE_VARIABLE) or None
-    if str(path) == "-":
-        return str(sys.stdin.readline(_MAX_SECRET_FILE_BYTES))
-    return _read_limited(path, _MAX_SECRET_FILE_BYTES).decode("utf-8-sig", errors="replace")
-
-
-def _required_code(arguments: Namespace) -> str:
-    code = read_recovery_code(arguments)
-    if code is None:
-        raise InputError(
-            "This needs the recovery code. "
-            f"Pass --recovery-code-file, or set {RECOVERY_CODE_VARIABLE}."
-        )
-    return code
-
-
-def _read_limited(path: Path, limit: int) -> bytes:
-    with path.open("rb") as file:
-        data = file.read(limit + 1)
-    if len(data) > limit:
-        raise InputError(f"{path} is over the limit of {limit:,} bytes. Check the path.")
-    return data
+        return replace(describe(issue(show_first)), shown=True)
+    except OutputError:
+        note(unchanged)
+        raise
+    except BaseException:
+        if shown:
+            note("The code above may not be in force. Try it, and keep any older one until then.")
+        raise
 
 
 def _code_notice(code: str) -> str:
@@ -235,7 +220,7 @@ def _verdict(arguments: Namespace, accepted: bool, reason: str, wait: float) -> 
 
 
 def answering_no(run: Callable[[Namespace], Outcome]) -> Runner:
-    """Not being recognised is an answer, with exit 1, rather than bad input."""
+    """Wrap a command so that `NotRecognized` becomes a verdict, with exit 1, not an error."""
 
     @wraps(run)
     def answer(arguments: Namespace) -> Outcome:

@@ -2,14 +2,15 @@
 
 from bioauth._cli.command import Audience, CommandEntry, Outcome, Runner, load_handler
 from bioauth._cli.main import main
-from bioauth._cli.recordings import add_recording_options, read
-from bioauth._cli.wearers import (
+from bioauth._cli.options import (
+    add_recording_options,
     add_recovery_option,
     add_wearer_options,
-    answering_no,
     open_authenticator,
+    read,
     read_recovery_code,
 )
+from bioauth._cli.wearers import answering_no
 
 __all__ = [
     "Audience",

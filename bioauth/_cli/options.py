@@ -1,0 +1,113 @@
+"""The flags that several commands share, and what they name: recordings, stores and secrets."""
+
+import os
+import sys
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from bioauth._authentication.authenticator import Authenticator
+from bioauth._keys.primitives import SECRET_BYTES
+from bioauth._keys.store import is_store
+from bioauth._readers import read_recording
+from bioauth._signal.recording import Recording
+from bioauth.internal.errors import InputError
+
+RECOVERY_CODE_VARIABLE = "BIOAUTH_RECOVERY_CODE"
+_MAX_SECRET_FILE_BYTES = 1024
+
+
+def add_recording_options(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--rate", type=float, metavar="HZ", help="the sample rate, if the file doesn't say"
+    )
+    parser.add_argument(
+        "--channel", metavar="NAME", help="the PPG column (default: by name, then by quality)"
+    )
+
+
+def read(path: str | os.PathLike[str], arguments: Namespace) -> Recording:
+    return read_recording(path, rate=arguments.rate, channel=arguments.channel)
+
+
+def add_wearer_options(parser: ArgumentParser) -> None:
+    parser.add_argument("user", metavar="USER", help="the wearer's name")
+    add_store_options(parser)
+
+
+def add_store_options(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--store", type=Path, required=True, metavar="DIR", help="the folder of enrolments"
+    )
+    parser.add_argument("--model", type=Path, metavar="ONNX", help="default: the shipped model")
+    parser.add_argument(
+        "--device-secret-file",
+        type=Path,
+        metavar="PATH",
+        help=f"{SECRET_BYTES} bytes, raw or in hex (default: a 0600 file in the store)",
+    )
+
+
+def add_recovery_option(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--recovery-code-file",
+        type=Path,
+        metavar="PATH",
+        help=f"holds the recovery code; - is stdin (default: ${RECOVERY_CODE_VARIABLE})",
+    )
+
+
+def open_authenticator(arguments: Namespace, *, create: bool = False) -> Authenticator:
+    if not create and not is_store(arguments.store):
+        raise InputError(
+            f"{arguments.store} isn't a store. Check --store, or run 'bioauth enroll' first.",
+            code="no_store",
+        )
+    secret = _device_secret(arguments.device_secret_file) if arguments.device_secret_file else None
+    return Authenticator(arguments.store, model=arguments.model, device_secret=secret)
+
+
+def _device_secret(path: Path) -> bytes:
+    data = read_limited(path, _MAX_SECRET_FILE_BYTES)
+    if len(data) == SECRET_BYTES:
+        return data
+    try:
+        return bytes.fromhex(data.decode())
+    except ValueError:
+        raise InputError(f"{path} must hold {SECRET_BYTES} bytes, raw or in hex.") from None
+
+
+def read_recovery_code(arguments: Namespace) -> str | None:
+    path = arguments.recovery_code_file
+    if path is None:
+        return os.environ.get(RECOVERY_CODE_VARIABLE) or None
+    if str(path) == "-":
+        return _code_from_stdin()
+    return read_limited(path, _MAX_SECRET_FILE_BYTES).decode("utf-8-sig", errors="replace")
+
+
+def _code_from_stdin() -> str:
+    try:
+        code = str(sys.stdin.readline(_MAX_SECRET_FILE_BYTES))
+    except (OSError, ValueError) as error:
+        raise InputError(f"Can't read the recovery code from stdin: {error}") from error
+    if not code:
+        raise InputError("stdin is closed or empty. Pipe the recovery code in, or name its file.")
+    return code
+
+
+def required_recovery_code(arguments: Namespace) -> str:
+    code = read_recovery_code(arguments)
+    if code is None:
+        raise InputError(
+            "This needs the recovery code. "
+            f"Pass --recovery-code-file, or set {RECOVERY_CODE_VARIABLE}."
+        )
+    return code
+
+
+def read_limited(path: Path, limit: int) -> bytes:
+    with path.open("rb") as file:
+        data = file.read(limit + 1)
+    if len(data) > limit:
+        raise InputError(f"{path} is over the limit of {limit:,} bytes. Check the path.")
+    return data

@@ -1,0 +1,162 @@
+"""No failure looks like a verdict, and none leaves a wearer without a working recovery code."""
+
+import errno
+import io
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import bioauth
+from bioauth import Authenticator, Recording
+from bioauth._cli.main import main
+from tests.sdk.toy import RATE, WEARER, samples, toy_model
+
+STORE = ["--store=store", "--model=toy.onnx"]
+NEW_CODE = ["new-code", "ada", "--recovery-code-file=code", *STORE]
+VERIFY = ["verify", "ada", "ada.npy", f"--rate={RATE}", *STORE]
+CODE = re.compile(r"(?:[A-Z2-7]{4}-){7}[A-Z2-7]{4}")
+
+
+@pytest.fixture
+def auth(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("toy.onnx").write_bytes(toy_model().data)
+    np.save("ada.npy", samples(WEARER, 30))
+    auth = Authenticator("store", model="toy.onnx")
+    Path("code").write_text(auth.enroll("ada", Recording(samples(WEARER, 30), RATE)).recovery_code)
+    return auth
+
+
+def works(auth, code, user="ada"):
+    return auth.unlock(user, recovery_code=code).public_key == auth.public_key(user)
+
+
+def raising(error):
+    def fail(*_, **__):
+        raise error
+
+    return fail
+
+
+class Refusing(io.StringIO):
+    def __init__(self, error):
+        super().__init__()
+        self.flush = raising(error)
+
+
+def process(words, prelude="", **options):
+    script = f"import sys\n{prelude}\nfrom bioauth._cli.main import main\nsys.exit(main())"
+    command = [sys.executable, "-c", script, *words]
+    return subprocess.run(command, stderr=subprocess.PIPE, text=True, **options)
+
+
+@pytest.mark.parametrize(
+    ("stdout", "status"),
+    [
+        (lambda: Refusing(OSError(errno.ENOSPC, "No space left on device")), 2),
+        (lambda: Refusing(BrokenPipeError()), 141),
+        (lambda: None, 2),
+    ],
+    ids=["full", "broken pipe", "closed"],
+)
+def test_a_code_that_cannot_be_shown_never_takes_effect(auth, monkeypatch, stdout, status):
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", stdout())
+        assert main(NEW_CODE) == status
+        assert main(["enroll", "bo", *VERIFY[2:]]) == status
+    assert works(auth, Path("code").read_text())
+    assert auth.users() == ["ada"]
+
+
+def test_a_code_that_cannot_be_stored_is_never_shown(auth, monkeypatch, capsys):
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", raising(OSError(errno.ENOSPC, "No space left on device")))
+        assert main([*NEW_CODE, "--json"]) == 2
+    assert json.loads(capsys.readouterr().out)["error"] == "store_unavailable"
+    assert works(auth, Path("code").read_text())
+
+
+def test_a_name_that_stdout_cannot_encode_is_escaped(auth, monkeypatch):
+    monkeypatch.setattr(sys, "stdout", stdout := io.TextIOWrapper(io.BytesIO(), "cp1252"))
+    assert main(["enroll", "李明", *VERIFY[2:]]) == 0
+    assert main(["verify", "李明", *VERIFY[2:]]) == 0
+    assert works(auth, CODE.search(stdout.buffer.getvalue().decode())[0], "李明")
+
+
+@pytest.mark.parametrize(
+    ("error", "code"),
+    [
+        (ZeroDivisionError(), "internal_error"),
+        (SystemExit(1), "internal_error"),
+        (SystemExit(0), "internal_error"),
+        (GeneratorExit(), "internal_error"),
+        (MemoryError(), "out_of_memory"),
+    ],
+)
+def test_a_crash_is_no_verdict(auth, monkeypatch, capsys, error, code):
+    monkeypatch.setattr(Authenticator, "verify", raising(error))
+    assert main([*VERIFY, "--json"]) == 2
+    output = capsys.readouterr()
+    assert json.loads(output.out)["error"] == code
+    assert "Traceback" not in output.err
+
+
+def test_a_broken_install_is_no_verdict(monkeypatch):
+    monkeypatch.setitem(sys.modules, "bioauth._cli.wearers", None)
+    assert main(VERIFY) == 2
+
+
+@pytest.mark.parametrize("line", ["verify --json", "--json", "nonsense --json", "users -x --json"])
+def test_a_usage_error_prints_json(capsys, line):
+    with pytest.raises(SystemExit) as caught:
+        main(line.split())
+    assert caught.value.code == 2
+    assert json.loads(capsys.readouterr().out)["error"] == "usage"
+
+
+@pytest.mark.parametrize("stdin", [None, io.StringIO()], ids=["closed", "empty"])
+def test_no_code_on_stdin_is_no_verdict(auth, monkeypatch, capsys, stdin):
+    monkeypatch.setattr(sys, "stdin", stdin)
+    assert main([*NEW_CODE, "--recovery-code-file=-"]) == 2
+    assert "stdin" in capsys.readouterr().err
+
+
+def test_users_names_a_damaged_file_and_lists_the_rest(auth, capsys):
+    Path("store/wearers", "0" * 32 + ".bin").write_bytes(b"damaged")
+    assert main(["users", *STORE, "--json"]) == 0
+    listed = json.loads(capsys.readouterr().out)
+    assert (listed["users"], len(listed["damaged"])) == (["ada"], 1)
+
+
+@pytest.mark.slow
+def test_a_real_full_device_and_closed_pipe_leave_the_old_code(auth):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with Path("/dev/full").open("w") as full, os.fdopen(writer, "w") as pipe:
+        results = [process(NEW_CODE, stdout=full), process(NEW_CODE, stdout=pipe)]
+        results.append(process(["verify", "--json"], stdout=pipe))
+    assert [result.returncode for result in results] == [2, 141, 2]
+    assert not any(re.search("Traceback|Exception", result.stderr) for result in results)
+    assert works(auth, Path("code").read_text())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("module", ["numpy", "onnxruntime"])
+def test_ctrl_c_during_start_up_is_quiet(module):
+    interrupt = f"e == 'import' and a[0] == {module!r} and signal.raise_signal(signal.SIGINT)"
+    prelude = (
+        "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+        f"sys.addaudithook(lambda e, a: {interrupt})"
+    )
+    result = process(VERIFY, prelude)
+    assert (result.returncode, result.stderr) == (130, "")
+
+
+def test_every_public_name_loads():
+    assert all(getattr(bioauth, name).__name__ == name for name in bioauth.__all__)
