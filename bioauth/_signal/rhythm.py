@@ -59,8 +59,10 @@ def _spectrum(samples: Floats, rate: float) -> Floats:
 def is_too_fast(output: GraphOutput) -> bool:
     """Whether the pulse repeats faster than the model can count, so that it skipped beats."""
     slopes = np.diff(output.beats[output.beat_kept, 0])
-    slopes -= slopes.mean(axis=1, keepdims=True)
     lags = np.arange(int(_SHORTEST_PERIOD_SECONDS * _BEAT_RATE), 60 * _BEAT_RATE // FASTEST_BPM + 2)
+    if slopes.shape[1] <= lags[-1]:
+        return False
+    slopes -= slopes.mean(axis=1, keepdims=True)
     likeness = np.array([np.mean(slopes[:, lag:] * slopes[:, :-lag]) for lag in lags])
     # The slope of any smooth signal is like itself a little later, so only a peak counts.
     peak = int(np.argmax(likeness))

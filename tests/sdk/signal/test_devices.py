@@ -148,6 +148,13 @@ TIMED = {
     "bangle": other_sensors(joined(XYZ) + ","),
     "bangle, short rows": other_sensors(joined(XYZ)),
     "intervals": table("Time,PPG_r\n", lambda i, x: f"{10 + (-1) ** i * (i // 2 % 5) / 10},{x}"),
+    **{
+        f"midnight as {day}": table(
+            "when;ppg\n",
+            lambda i, x, day=day: f"{MIDNIGHT + timedelta(seconds=i / RATE):{day} %H:%M:%S.%f};{x}",
+        )
+        for day in ("%d/%m/%Y", "%m/%d/%Y", "%y-%m-%d", "%a, %B %d", "%Y年%m月%d日")
+    },
     "emotibit packets, spaces": emotibit_packets().replace(",", ", "),
     "empatica from a spreadsheet": table("1560279825\n100\n", "{1}".format),
     "twice, with arrival times": "ms,ppg\n"
