@@ -11,6 +11,7 @@ from typing import Literal, cast
 from bioauth._authentication.capture import Capture
 from bioauth._authentication.monitor import Monitor, MonitorState
 from bioauth._authentication.probe import Probe, analyse_enrollment
+from bioauth._authentication.roster import identify
 from bioauth._authentication.session import Limits
 from bioauth._authentication.verifier import PulseVerifier, without_failures
 from bioauth._keys.layout import installed_model
@@ -168,6 +169,26 @@ class Authenticator:
                 False, "mismatch", self._verifier.seconds_to_wait(self._store.read(user))
             )
         return Decision(True, "match")
+
+    def identify(self, probe: Recording, *, min_similarity: float | None = None) -> int | None:
+        """Ask a federation's roster which of its members is wearing this device.
+
+        The member needn't be enrolled here. It unlocks no key and has no lockout, so use it to
+        choose a profile, and `verify` to trust one.
+
+        Args:
+            probe: About 10 s of pulse.
+            min_similarity: The least cosine with the best member's row. A higher one answers
+                "nobody" more often. By default it is the model's.
+
+        Returns:
+            The label on that member's invite, which may be 0, or None for nobody.
+
+        Raises:
+            ModelError: The model wasn't released by a federation with the roster task.
+            SignalError: The probe is unusable.
+        """
+        return identify(self._model, probe, min_similarity)
 
     def sign(self, user: str, probe: Recording, message: bytes) -> bytes:
         """Sign one message, if the probe is `user`'s pulse.

@@ -9,6 +9,11 @@ COMMANDS = {
     "verify": CommandEntry(
         "bioauth._cli.wearers:verify", "check a recording against an enrolled wearer", Audience.APP
     ),
+    "identify": CommandEntry(
+        "bioauth._cli.wearers:identify",
+        "ask a roster which member a recording is from",
+        Audience.APP,
+    ),
     "sign": CommandEntry(
         "bioauth._cli.wearers:sign",
         "sign a message with the key that a pulse unlocks",

@@ -82,6 +82,28 @@ def verify(parser: ArgumentParser) -> Runner:
     return run
 
 
+def identify(parser: ArgumentParser) -> Runner:
+    parser.add_argument("file", type=Path, metavar="FILE", help="about 10 s of pulse")
+    add_store_options(parser)
+    parser.add_argument(
+        "--min-similarity",
+        type=float,
+        metavar="COSINE",
+        help="a higher one answers nobody more often (default: the model's)",
+    )
+    add_recording_options(parser)
+    parser.epilog = "It needs a model with a roster, and exits 1 if the answer is nobody."
+
+    def run(arguments: Namespace) -> Outcome:
+        label = open_authenticator(arguments).identify(
+            read(arguments.file, arguments), min_similarity=arguments.min_similarity
+        )
+        text = "Nobody on the roster." if label is None else f"The member with label {label}."
+        return Outcome(text, {"label": label}, ok=label is not None)
+
+    return run
+
+
 def sign(parser: ArgumentParser) -> Runner:
     add_wearer_options(parser)
     parser.add_argument(
