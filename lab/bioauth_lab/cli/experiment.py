@@ -57,7 +57,7 @@ def _run(arguments: Namespace) -> Outcome:
         if protocol.role == "test" and not adapting:
             protocol = replace(protocol, pick=list, people=None)
     people = sessions_by_person(dataset, protocol.pick)
-    if len(people) > MAX_PEOPLE:
+    if len(people) > MAX_PEOPLE and arguments.name != "groups":
         note(f"Using {MAX_PEOPLE} of the {len(people)} people, chosen by the seed.")
         order = np.random.default_rng(arguments.seed).permutation(list(people)).tolist()
         people = {person: people[person] for person in order[:MAX_PEOPLE]}

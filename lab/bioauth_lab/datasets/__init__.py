@@ -15,6 +15,7 @@ from bioauth_lab.datasets.sources import SOURCES
 
 __all__ = [
     "DATASETS",
+    "TWO_SENSORS",
     "Dataset",
     "Motion",
     "RecordingSession",
@@ -25,6 +26,18 @@ __all__ = [
 
 Sitting = RecordingSession
 """The first release's name."""
+
+TWO_SENSORS = "two-sensors"
+_FINGER_WEARERS = 6
+
+
+def _two_sensors(data: Path) -> list[RecordingSession]:
+    """A fleet of 52 wrists and 6 fingers, with test people on each of the two sensors."""
+    fingers = Dataset("bidmc", bidmc.load(data))
+    kept = fingers.of([*fingers.training().people[:_FINGER_WEARERS], *fingers.test_people])
+    wrists = (empatica.load_mefar, empatica.load_campanella, watches.load_cogwear_e4)
+    return [*(session for load in wrists for session in load(data)), *kept.sessions]
+
 
 _PUBLISHED: dict[str, Callable[[Path], list[RecordingSession]]] = {
     "bidmc": bidmc.load,
@@ -39,6 +52,7 @@ _PUBLISHED: dict[str, Callable[[Path], list[RecordingSession]]] = {
     "mefar": empatica.load_mefar,
     "campanella": empatica.load_campanella,
     "empatica": empatica.load_all,
+    TWO_SENSORS: _two_sensors,
     "ppg-bp": ppg_bp.load,
 }
 DATASETS = (*_PUBLISHED, "synthetic", "folder")

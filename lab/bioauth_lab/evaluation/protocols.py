@@ -7,7 +7,7 @@ from typing import Literal
 from bioauth import Recording
 from bioauth.internal.errors import InputError
 from bioauth.internal.scoring.trials import Subject, subjects_from
-from bioauth_lab.datasets import Dataset, RecordingSession, sigd
+from bioauth_lab.datasets import TWO_SENSORS, Dataset, RecordingSession, sigd
 
 Pick = Callable[[list[RecordingSession]], list[RecordingSession]]
 """From one person's sessions: the one that enrols, then those that probe. Empty to skip them."""
@@ -55,6 +55,11 @@ def _post_on_another_day(sessions: list[RecordingSession]) -> list[RecordingSess
     return [first, *later] if first and later else []
 
 
+def _either_test_set(sessions: list[RecordingSession]) -> list[RecordingSession]:
+    """As cogwear-e4 or bidmc picks them."""
+    return _baseline_day(sessions) or _test_record(sessions)
+
+
 def _first_baseline(sessions: list[RecordingSession]) -> RecordingSession | None:
     return next((each for each in sessions if each.name.endswith("baseline")), None)
 
@@ -90,6 +95,9 @@ PROTOCOLS = {
     "galaxyppg": Protocol("galaxyppg", "test", _SAME_RECORD, _test_record, 4),
     "sigd-cross-day": Protocol(
         "sigd", "test", "each later visit that is a day or more after the enrolment", sigd.cross_day
+    ),
+    TWO_SENSORS: Protocol(
+        TWO_SENSORS, "test", "the same as in cogwear-e4 and bidmc", _either_test_set, 40
     ),
     "folder": Protocol("folder", "own", _LATER),
     "synthetic": Protocol("synthetic", "synthetic", "a second session"),

@@ -11,13 +11,23 @@ EXPERIMENTS = {
     "adaptation": "what the adapt task gains on a sensor, at ε = 2 for a person",
     "long-tail": "how well each strategy serves people with few beats",
     "fairness": "how evenly each strategy serves devices, and credits sites",
+    "groups": "each sensor's error rates, in a fleet with a tenth on another sensor",
+    "identification": "how often a roster on a shared device names the right member, or nobody",
     "unlinkability": "whether two stores' helper data shows that they hold one person",
     "identity-check": "the accuracy of the edge server's identity check against ε",
     "unlearning": "how close FedUR comes to retraining, and how much sooner",
     "bppvfl": "the BPPVFL paper's figures: accuracy by round and by ε, and verification's cost",
-    "bppvfl-tuning": "the search for each method's knobs in bppvfl",
+    "bppvfl-tuning": "the search for each method's hyperparameters in bppvfl",
 }
-FEDERATED = {"long-tail", "fairness", "bppvfl", "bppvfl-tuning", "unlearning"}
+FEDERATED = {
+    "long-tail",
+    "fairness",
+    "groups",
+    "identification",
+    "bppvfl",
+    "bppvfl-tuning",
+    "unlearning",
+}
 """Those that train a federation of everyone in a set, from a checkpoint that never saw them."""
 
 

@@ -37,8 +37,8 @@ class EmbeddedRoster(RosterTask):
 def embedded_people(setup: Setup, *, least: int = 2) -> list[Embedded]:
     """Those who have beats on both sides of the split that `bioauth simulate` makes."""
     people, network = [], setup.network
-    for name, sittings in track(setup.people.items(), "Embedding beats"):
-        recordings = [sitting.recording for sitting in sittings]
+    for name, sessions in track(setup.people.items(), "Embedding beats"):
+        recordings = [session.recording for session in sessions]
         person = prepare_person(setup.model, name, recordings, roster=True)
         if person and len(person.test_beats):
             training, test = np.concatenate(list(person.training.values())), person.test_beats

@@ -59,6 +59,13 @@ def prepare_person(
     )
 
 
+def later_probes(recordings: list[Recording]) -> list[Recording]:
+    """Consecutive probes from the part of a person's time that a roster doesn't train on."""
+    seconds = sum(recording.seconds for recording in recordings)
+    later = _between(recordings, _ROSTER_TRAINING_SHARE * seconds, seconds)
+    return [probe for piece in later for _, probe in _windows(piece.recording, PROBE_SECONDS)]
+
+
 @dataclass(frozen=True)
 class _TimeSlice:
     name: str
