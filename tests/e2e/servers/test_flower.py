@@ -68,16 +68,16 @@ def _on_loopback(port):
 def test_a_round_crosses_flower_and_outlives_a_supernode(founded):
     fleet, flower = founded, Flower(founded)
     link = flower.start_link()
-    nodes = [flower.start_node(number) for number in range(3)]
+    nodes = [flower.start_node(number) for number in range(2)]
     nowhere = f"http://127.0.0.1:{flower.unused_port}"
     fleet.helper.configure(flower_mailbox="mailbox", central_url=nowhere)
-    fleet.helper.start()
     for edge in fleet.edges:
         edge.configure(flower_mailbox="mailbox", central_url=nowhere, release_at=2)
         edge.start()
     flower.command("run", APP, "--run-config", f'central="{fleet.central.folder}"')
     wearers = [fleet.new_wearer(edge) for edge in fleet.edges * 2]
-    fleet.await_health()
+    for server in (fleet.central, *fleet.edges):
+        eventually(server.is_healthy, f"{server.folder.name} to be healthy")
 
     invites = [fleet.invite(wearer.edge) for wearer in wearers]
     with ThreadPoolExecutor(len(wearers)) as pool:
@@ -87,6 +87,8 @@ def test_a_round_crosses_flower_and_outlives_a_supernode(founded):
     nodes[1].kill()
     send(wearers[-1:])  # its edge server goes on serving
     nodes[1] = flower.start_node(1)
+    fleet.helper.start()  # only now, since a polling site keeps its SuperNode busy
+    nodes.append(flower.start_node(2))
     result = fleet.result(plan)
 
     assert (fleet.counted(result), result.dropped) == (ids(wearers), ())
