@@ -1,10 +1,16 @@
 """The commands of a device in a federation."""
 
 import json
+import shlex
+import signal
+import subprocess
 import sys
+import threading
+import time
 from argparse import ArgumentParser, Namespace
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from datetime import UTC, datetime
+from functools import lru_cache
 from pathlib import Path
 
 from bioauth import Recording
@@ -22,12 +28,15 @@ from bioauth.internal.cli import (
 from bioauth.internal.errors import InputError
 from bioauth.internal.files import write_atomically
 from bioauth.internal.progress import note
-from bioauth_edge.member import Member, TrainingReport
+from bioauth_edge.consent import read_statement
+from bioauth_edge.member import FOLLOW_INTERVAL, Member, TrainingReport
+from bioauth_edge.polling import deadline_after
 from bioauth_protocol.erasure_record import read_erasure, summary
 from bioauth_protocol.http.invite_token import MAX_TOKEN_LENGTH
 from bioauth_protocol.model_step import REVEALS
 from bioauth_protocol.records import PRIVACY_UNITS
 
+_CONDITION_SECONDS = 30
 _POLICY_OPTIONS = (
     "epsilon",
     "local_epsilon",
@@ -36,12 +45,14 @@ _POLICY_OPTIONS = (
     "reveals",
     "min_helpers",
     "helpers",
+    "renewal_days",
 )
 
 
 def join(parser: ArgumentParser) -> Runner:
     parser.add_argument("invite", metavar="INVITE", help="the operator's token; - reads stdin")
     _add_unlock_options(parser)
+    parser.add_argument("--yes", action="store_true", help="at a terminal, agree without a prompt")
     policy = parser.add_argument_group("policy", "The limits to which every round is held.")
     policy.add_argument(
         "--sensitivity",
@@ -54,7 +65,15 @@ def join(parser: ArgumentParser) -> Runner:
     policy.add_argument(
         "--min-cohort", type=int, metavar="K", help="the fewest updates in a sum (default: 10)"
     )
-    policy.add_argument("--privacy-unit", choices=PRIVACY_UNITS, help="default: beat")
+    policy.add_argument(
+        "--privacy-unit", choices=PRIVACY_UNITS, help="default: beat, or person for adapt"
+    )
+    policy.add_argument(
+        "--renewal-days",
+        type=int,
+        metavar="N",
+        help="a person's budget covers any N days; 0 is for life (default: 90 for adapt, else 0)",
+    )
     policy.add_argument(
         "--reveals", choices=REVEALS, help="the finest figures to be published (default: sites)"
     )
@@ -77,12 +96,27 @@ def join(parser: ArgumentParser) -> Runner:
             invite = sys.stdin.read(2 * MAX_TOKEN_LENGTH)
         member, (probe, code) = _member(arguments), _factors(arguments)
         options = {name: getattr(arguments, name) for name in _POLICY_OPTIONS}
+        asking = sys.stdin.isatty() and sys.stderr.isatty() and not arguments.yes
         report = member.join(
-            invite, probe, recovery_code=code, sensitivity=arguments.sensitivity, **options
+            invite,
+            probe,
+            recovery_code=code,
+            confirm=_ask if asking else None,
+            sensitivity=arguments.sensitivity,
+            **options,
         )
-        return _outcome(member, report, f"Joined as device {member.id}.")
+        record = member.consent
+        shown = read_statement(record) if record else ""
+        joined = f"Joined as device {member.id}. The record of consent is {record}"
+        outcome = _outcome(member, report, joined if asking else f"{shown}\n\n{joined}")
+        return replace(outcome, data={**outcome.data, "statement": shown, "consent": str(record)})
 
     return run
+
+
+def _ask(statement: str) -> bool:
+    note(f"{statement}\n\nJoin? Type yes or no.")
+    return sys.stdin.readline().strip().lower() in ("y", "yes")
 
 
 def train(parser: ArgumentParser) -> Runner:
@@ -94,14 +128,84 @@ def train(parser: ArgumentParser) -> Runner:
         metavar="SECONDS",
         help="wait this long for a round to open, and for its result (default: 0)",
     )
+    add = parser.add_argument_group(
+        "following", "FILE is read again whenever it changes. With --wait, stop after that long."
+    ).add_argument
+    add("--follow", action="store_true", help="keep taking part and installing, until stopped")
+    add(
+        "--when",
+        action="append",
+        default=[],
+        metavar="COMMAND",
+        help="only while this exits 0, such as on_ac_power; repeat it for more",
+    )
+    add(
+        "--interval",
+        type=float,
+        metavar="SECONDS",
+        help=f"the mean pause when idle, with jitter (default: {FOLLOW_INTERVAL:g})",
+    )
 
     @answering_no
     def run(arguments: Namespace) -> Outcome:
         member, (probe, code) = _member(arguments), _factors(arguments)
+        if arguments.follow:
+            return _follow(member, code, arguments)
+        if arguments.when or arguments.interval is not None:
+            raise InputError("--when and --interval go with --follow.")
         note("Catching up with the log, then training if a round is open.")
         return _outcome(member, member.train(probe, recovery_code=code, wait=arguments.wait))
 
     return run
+
+
+def _follow(member: Member, code: str | None, arguments: Namespace) -> Outcome:
+    @lru_cache(maxsize=1)
+    def version(modified: int) -> Recording:
+        return read(arguments.file, arguments)
+
+    def probe() -> Recording | None:
+        try:
+            return version(arguments.file.stat().st_mtime_ns)
+        except (OSError, InputError):  # the app may be writing it just now
+            return None
+
+    stop, deadline = threading.Event(), deadline_after(arguments.wait)
+    reports = member.follow(
+        probe if arguments.file else None,
+        recovery_code=code,
+        when=lambda: all(map(_succeeds, arguments.when)),
+        interval=FOLLOW_INTERVAL if arguments.interval is None else arguments.interval,
+        stop=stop,
+    )
+    timer = threading.Timer(deadline - time.monotonic(), stop.set)
+    if arguments.wait:
+        timer.start()
+    shown, installed = "", False
+    earlier_handler = signal.signal(signal.SIGTERM, lambda *_: stop.set())
+    try:
+        last = None
+        for last in reports:
+            installed |= last.installed
+            if (text := _outcome(member, last).text) != shown:
+                note(shown := text)
+    finally:
+        timer.cancel()
+        signal.signal(signal.SIGTERM, earlier_handler)
+    last = replace(last or member.sync(), installed=installed)
+    return replace(_outcome(member, last, "Stopped following."), ok=True)
+
+
+def _succeeds(command: str) -> bool:
+    """No shell reads the command. One that hangs counts as a no."""
+    try:
+        words = shlex.split(command) or [""]
+        run = subprocess.run(words, capture_output=True, timeout=_CONDITION_SECONDS)  # noqa: S603
+    except subprocess.TimeoutExpired:
+        return False
+    except (OSError, ValueError) as error:
+        raise InputError(f"--when can't run {command!r}: {error}. Check the command.") from error
+    return run.returncode == 0
 
 
 def sync(parser: ArgumentParser) -> Runner:
@@ -146,12 +250,21 @@ def add_data(parser: ArgumentParser) -> Runner:
     parser.add_argument(
         "--days", type=float, default=30, metavar="N", help="keep it this long (default: 30)"
     )
+    parser.add_argument(
+        "--vouch",
+        action="store_true",
+        help="with the recovery code: it is all the wearer's, so keep what doesn't match too",
+    )
+    add_recovery_option(parser)
     add_recording_options(parser)
 
     @answering_no
     def run(arguments: Namespace) -> Outcome:
+        code = read_recovery_code(arguments) if arguments.vouch else None
+        if arguments.vouch != (code is not None or arguments.recovery_code_file is not None):
+            raise InputError("--vouch and the recovery code (--recovery-code-file) go together.")
         name = _member(arguments).add_recording(
-            read(arguments.file, arguments), days=arguments.days
+            read(arguments.file, arguments), days=arguments.days, recovery_code=code
         )
         return Outcome(f"Kept for training as {name}, for {arguments.days:g} days.", {"id": name})
 
@@ -234,10 +347,20 @@ def _member(arguments: Namespace) -> Member:
     return Member(open_authenticator(arguments), arguments.user)
 
 
+def _spending(report: TrainingReport) -> str:
+    total = f"Spent in all: ε = {report.epsilon:.3g} (local {report.local_epsilon:.3g})"
+    if report.privacy_unit == "beat":
+        return f"{total} for one beat. For the whole person, ε = {report.person_epsilon:,.0f}."
+    if not report.renewal_days:
+        return f"{total} for the whole person."
+    recent = f"In the last {report.renewal_days} days: ε = {report.period_epsilon:.3g}"
+    return f"{total} for the whole person. {recent}, which is what the budget limits."
+
+
 def _outcome(member: Member, report: TrainingReport, headline: str | None = None) -> Outcome:
     lines = [headline or report.message]
     if report.installed:
         lines.append(f"Installed a new model: {member.model}. The wearer's key is the same.")
-    lines.append(f"Spent in all: ε = {report.epsilon:.3g} (local {report.local_epsilon:.3g}).")
+    lines.append(_spending(report))
     data = {**asdict(report), "device": member.id, "model": member.model and str(member.model)}
     return Outcome("\n".join(lines), data, ok=report.status not in ("no_round", "no_sum"))

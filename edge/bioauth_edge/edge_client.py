@@ -1,10 +1,10 @@
 """A device joined to its edge server over HTTP."""
 
-import re
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import asdict, replace
 from itertools import islice
+from typing import cast
 
 import numpy as np
 
@@ -12,89 +12,37 @@ from bioauth import UnlockedKey
 from bioauth.internal.errors import BioAuthError, InputError
 from bioauth.internal.files import write_atomically
 from bioauth.internal.model import Model
-from bioauth_edge.device import Device, join_request
-from bioauth_edge.device_state import Journal
-from bioauth_edge.membership import Home, Limits, Membership
-from bioauth_edge.policy import TIERS, Policy
+from bioauth_edge.device import Device
+from bioauth_edge.membership import Home, Membership
+from bioauth_edge.policy import Policy
 from bioauth_edge.roaming import RoamingClient
 from bioauth_edge.training_data import StoredBeats
-from bioauth_models.tasks import get_task
+from bioauth_models.tasks import Task, get_task
 from bioauth_protocol.attachments import fetch_checked
-from bioauth_protocol.chain import Head, advance
 from bioauth_protocol.errors import Refused
-from bioauth_protocol.http.client import Client, Unreachable
-from bioauth_protocol.http.invite_token import InviteToken
-from bioauth_protocol.messages import Invite, Receipt
+from bioauth_protocol.http.client import Unreachable
+from bioauth_protocol.messages import Receipt
 from bioauth_protocol.records import Plan, Result, decode_record
-from bioauth_protocol.wire import decode, detach, digest, encode
+from bioauth_protocol.wire import detach, digest
 
-Unlock = Callable[[], UnlockedKey]
-
-
-def helper_ids(names: Sequence[str]) -> tuple[bytes, ...]:
-    words = [str(name).strip() for name in ([names] if isinstance(names, str) else names)]
-    if not all(re.fullmatch("[0-9a-fA-F]{64}", word) for word in words):
-        raise InputError("A helper's id is 64 hexadecimal digits. Its operator publishes it.")
-    return tuple(map(bytes.fromhex, words))
+Unlock = Callable[[], AbstractContextManager[UnlockedKey]]
 
 
-def chosen_limits(sensitivity: str, **changes: object) -> Limits:
-    if sensitivity not in TIERS:
-        raise InputError(f"The sensitivity must be one of: {', '.join(TIERS)}.")
-    fields = asdict(TIERS[sensitivity])
-    fields |= {name: value for name, value in changes.items() if value is not None}
-    if changes.get("local_epsilon") is None:
-        fields["local_epsilon"] = max(fields["local_epsilon"], fields["epsilon"])
-    if not np.isfinite(fields["local_epsilon"]):
-        raise InputError("The local ε must be a finite number.")
-    return Limits(**asdict(Policy(**fields)))
+class _DeferredTask:
+    """Stands for a task until it has to compute, since loading some of them imports torch."""
 
+    def __init__(self, name: str) -> None:
+        self.name = name
 
-def join(home: Home, client: Client, token: InviteToken, limits: Limits, key: UnlockedKey) -> None:
-    """Nothing changes on the device until the federation has admitted the key."""
-    invite, device = decode(Invite, token.invite), digest(key.public_key)
-    if any(other.federation != invite.federation for other in home.others()):
-        raise InputError(
-            "Another wearer in this store is in a different federation, and a store has one "
-            "model. Use a store for each federation.",
-            code="other_federation",
-        )
-    first_line = b"".join(client.log_page(0)[:1])
-    if not first_line:
-        raise Refused("log_gap", f"{client.url} hasn't reached its central server yet. Try again.")
-    head = advance(Head(federation=invite.federation), decode_record(first_line))
-    membership = Membership(
-        federation=invite.federation,
-        task=head.task,
-        url=client.url,
-        edge=token.edge,
-        device=device,
-        limits=limits,
-    )
-    earlier = home.membership()
-    moving = earlier and (earlier.federation, earlier.device) == (invite.federation, device)
-    with RoamingClient(home, membership) as roaming:
-        link = Link(home, membership, roaming)  # before the invite is spent: it checks the task
-    try:
-        client.send("POST", "/v1/joins", join_request(invite, key))
-    except Refused as refusal:
-        # That is how a central server of release 0.1 answers a device that moves.
-        if not (moving and refusal.code == "known_key" and not link.device.head.protected):
-            raise
-    with home.locked():
-        if moving and head.task == "roster":  # a person keeps their row
-            with Journal(home.folder).locked() as memory:
-                invite = replace(invite, label=memory.label)
-        link.device.join(encode(invite), key)
-        home.routes.unlink(missing_ok=True)
-        home.save(membership)
+    def __getattr__(self, attribute: str) -> object:
+        return getattr(get_task(self.name), attribute)
 
 
 class Link:
     def __init__(self, home: Home, membership: Membership, client: RoamingClient) -> None:
         self._home, self._membership, self._client = home, membership, client
-        task = get_task(membership.task)
-        self.device = Device(home.folder, task, Policy(**asdict(membership.limits)))
+        self.policy = Policy(**asdict(membership.limits))
+        self.device = Device(home.folder, cast(Task, _DeferredTask(membership.task)), self.policy)
         self._notified = ""
         self.installed = False
         """Whether this link has installed a model."""
@@ -151,7 +99,7 @@ class Link:
         return result or Result(round=plan.round, state=plan.state)
 
     def _decline(self, entries: Sequence[StoredBeats], refusal: Refused) -> None:
-        """Tell the operator why rounds are empty. Which of the owner's limits it was stays here."""
+        """Tell the operator why rounds are empty, but not which of the owner's limits refused."""
         if refusal.code not in ("round_closed", "not_selected", "quarantined", "forgotten"):
             write_atomically(self._home.declined, _fingerprint(entries), private=True)
             self._notify("budget_spent" if refusal.code == "budget_spent" else "policy")
@@ -184,6 +132,7 @@ class Link:
                 "('bioauth add-data').",
                 code="no_training_data",
             )
+        get_task(self._membership.task)  # refuses if its extra is missing
         recordings = {entry.id: entry.beats for entry in entries}
         if self._client.edge not in map(digest, self.device.head.edges):
             raise Unreachable("No active edge server answers. Try again later.")

@@ -74,6 +74,3 @@ def _matches(verifier: PulseVerifier, user: str, window: Window, rate: float) ->
 def _evenly(items: Sequence[Item], most: int) -> list[Item]:
     count = min(len(items), most)
     return [items[index * len(items) // count] for index in range(count)]
-
-
-harvest = genuine_beats

@@ -1,5 +1,6 @@
 """The device's side of the identity check: an embedding, paid for and then noised."""
 
+import time
 from dataclasses import asdict, replace
 
 from bioauth import Recording
@@ -22,7 +23,7 @@ ACCOUNT = "identity"
 def paid_embedding(
     home: Home,
     membership: Membership,
-    gate: PulseVerifier,
+    verifier: PulseVerifier,
     user: str,
     probe: Recording,
     epsilon: float,
@@ -33,16 +34,20 @@ def paid_embedding(
     journal = Journal(home.folder)
     with journal.locked() as memory:
         ledger = memory.ledger
-        earlier = ledger.device if policy.privacy_unit == "person" else ledger.of(ACCOUNT)
+        earlier = ledger.of(ACCOUNT)
+        if policy.privacy_unit == "person":
+            earlier = policy.current_charges(ledger, time.time())
         if not policy.allows(with_round(earlier, terms)):
             raise Refused(
                 "budget_spent",
                 f"An identity check at ε = {epsilon:g} would take the wearer past their budget "
                 f"of {policy.epsilon:g}. A login without the check needs none.",
             )
-        model = _first_model(home, membership, gate.model)
-        embedding = analyse_probe(model, probe, gate.store.read(user).channel).embedding
-        journal.save(replace(memory, ledger=ledger.charged(terms, [ACCOUNT])))
+        model = _first_model(home, membership, verifier.model)
+        embedding = analyse_probe(model, probe, verifier.store.read(user).channel).embedding
+        journal.save(
+            replace(memory, ledger=policy.stamped(ledger.charged(terms, [ACCOUNT]), time.time()))
+        )
     return [int(value) for value in noised(embedding, noise)]
 
 

@@ -1,70 +1,109 @@
-"""A wearer as a member of a federation. Only what trains or spends budget imports torch."""
+"""A wearer as a member of a federation. Only training the network imports torch."""
 
 import math
+import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
-from bioauth import Authenticator, Recording, UnlockedKey
-from bioauth.internal.errors import InputError, UnknownUser
+from bioauth import Authenticator, Monitor, Recording, UnlockedKey
+from bioauth.internal.authentication import borrowed_key
+from bioauth.internal.errors import BioAuthError, InputError, NotRecognized, UnknownUser
 from bioauth.internal.keys import sign_reserved
-from bioauth_edge import erasure
+from bioauth_edge import erasure, joining
+from bioauth_edge.device_state import Journal
+from bioauth_edge.edge_client import Link, Unlock
 from bioauth_edge.erasure import ErasureReport
 from bioauth_edge.fingerprints import SeenSignals
-from bioauth_edge.genuine_beats import harvest
+from bioauth_edge.genuine_beats import genuine_beats
+from bioauth_edge.identity import paid_embedding
+from bioauth_edge.ledger import spent
 from bioauth_edge.membership import Home, Membership
-from bioauth_edge.roaming import RoamingClient, reachable_url
+from bioauth_edge.policy import Policy
+from bioauth_edge.polling import Backoff, deadline_after, is_temporary, polls
+from bioauth_edge.roaming import RoamingClient
 from bioauth_edge.training_data import StoredBeats, TrainingData
 from bioauth_protocol.erasure_request import LEVELS
 from bioauth_protocol.errors import Refused
-from bioauth_protocol.http.client import Client
 from bioauth_protocol.http.invite_token import InviteToken
 from bioauth_protocol.http.login import login_message
 from bioauth_protocol.wire import digest
 
-if TYPE_CHECKING:
-    from bioauth_edge.edge_client import Link
-
 MAX_DAYS = 365
+FOLLOW_INTERVAL = 600.0
 _DAY = 24 * 3600
 _NOT_NOW = ("wrong_round", "round_closed", "round_full", "not_selected", "unknown_key", "edge_lost")
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 10.0
 
-Status = Literal["synced", "no_round", "sent", "verified", "no_sum"]
+Status = Literal["synced", "no_round", "sent", "verified", "no_sum", "paused"]
 
 
 @dataclass(frozen=True)
 class TrainingRecording:
+    """A recording that is kept for training.
+
+    Attributes:
+        id: It follows from the samples, so a copy has the same.
+        beats: How many training beats it gave.
+        expires: Seconds since 1970.
+        epsilon: What the rounds that used it have cost, in their own privacy unit.
+        local_epsilon: The same if the servers collude.
+    """
+
     id: str
     beats: int
     expires: float
-    """Seconds since 1970."""
     epsilon: float
     local_epsilon: float
 
 
 @dataclass(frozen=True)
 class TrainingReport:
+    """What a call did, and what the wearer has spent.
+
+    Attributes:
+        status: "synced", "no_round", "sent", "verified", "no_sum" or, from `follow`, "paused".
+        message: The same in a sentence.
+        round: The round that it concerns, or else the latest.
+        devices: How many updates the round's sum has, once it is verified.
+        installed: Whether this call installed a model.
+        epsilon: The lifetime total of all that this wearer sent, for one `privacy_unit`.
+        local_epsilon: The same if the servers collude.
+        privacy_unit: What `epsilon` protects: one "beat", or the whole "person".
+        person_epsilon: The lifetime total for the whole person, whatever the unit.
+        period_epsilon: The part of `epsilon` that still counts against a budget that renews.
+        renewal_days: That budget's period, or 0 if it never renews.
+    """
+
     status: Status
     message: str
     round: int
     devices: int
-    """In the round's sum, once it is verified."""
     installed: bool
-    """Whether this call installed a model."""
     epsilon: float
-    """Like `local_epsilon`, for all that this wearer ever sent, from whichever recordings."""
     local_epsilon: float
+    privacy_unit: str = "beat"
+    person_epsilon: float = 0.0
+    period_epsilon: float = 0.0
+    renewal_days: int = 0
 
 
 class Member:
     """An enrolled wearer's part in a federation. Its state lives in the authenticator's store.
 
-    Whatever needs the key takes a fresh `probe` or the `recovery_code`, as `unlock` does.
+    Whatever needs the wearer's key takes one of three things: a fresh `probe`, the
+    `recovery_code`, or a `key`, which is an open `UnlockedKey` or a `Monitor` with a session.
+    Each raises `NotRecognized` if it doesn't release the key.
+
+    Args:
+        authenticator: The one in which the wearer is enrolled.
+        user: The wearer's name there.
+
+    Raises:
+        UnknownUser: Nobody of that name is enrolled.
     """
 
     def __init__(self, authenticator: Authenticator, user: str) -> None:
@@ -87,12 +126,19 @@ class Member:
         """The model that the federation has released, if any. A new `Authenticator` opens it."""
         return self._home.model if self._home.model.exists() else None
 
+    @property
+    def consent(self) -> Path | None:
+        """The signed record of what the wearer last agreed to by joining, as JSON, if any."""
+        return max(self._home.consents.glob("*.json"), default=None)
+
     def join(
         self,
         invite: str,
         probe: Recording | None = None,
         *,
         recovery_code: str | None = None,
+        key: UnlockedKey | Monitor | None = None,
+        confirm: Callable[[str], bool] | None = None,
         sensitivity: str = "normal",
         epsilon: float | None = None,
         local_epsilon: float | None = None,
@@ -101,18 +147,40 @@ class Member:
         reveals: str | None = None,
         min_helpers: int | None = None,
         helpers: Sequence[str] = (),
+        renewal_days: int | None = None,
     ) -> TrainingReport:
-        """Register the wearer's key. The other options override the tier that `sensitivity` names.
+        """Register the wearer's key, and set the policy to which every round is held.
 
         Calling it again with the same invite is harmless, and changes the policy.
 
-        Every round must keep the independent helpers that the invite pins. `min_helpers` demands
-        so many of them, and `helpers` demands these, by the ids that their own operators publish.
-        """
-        from bioauth_edge import edge_client
+        Args:
+            invite: The operator's token.
+            probe: A fresh recording, to unlock the key.
+            recovery_code: Or else the recovery code.
+            key: Or else the key itself.
+            confirm: Shows the wearer a statement of what leaves the device, and returns whether
+                they agree. Without it, the record of consent says that the app joined for them.
+            sensitivity: The tier: "low", "normal" or "high", for an ε of 8, 2 or 0.5. The options
+                below override parts of it.
+            epsilon: The privacy budget.
+            local_epsilon: The budget if the servers collude.
+            min_cohort: The smallest minimum cohort size to accept.
+            privacy_unit: "beat" or "person". The default is "person" for the adapt task.
+            reveals: The finest figures that may be published: "totals", "sites" or "devices".
+            min_helpers: How many independent helpers a round must have.
+            helpers: The ids of helpers that a round must have, besides those that the invite pins.
+            renewal_days: A person's budget covers any period this long, or with 0 a whole life.
+                The default is 90 for the adapt task, and otherwise 0.
 
-        token = InviteToken.from_text(invite)
-        limits = edge_client.chosen_limits(
+        Returns:
+            The report of a first `sync`.
+
+        Raises:
+            InputError: The invite or the policy is malformed.
+            Refused: The wearer declined (`no_consent`), or the federation refused the invite.
+                Nothing has changed then.
+        """
+        choice = joining.PolicyChoice(
             sensitivity,
             epsilon=epsilon,
             local_epsilon=local_epsilon,
@@ -120,18 +188,47 @@ class Member:
             privacy_unit=privacy_unit,
             reveals=reveals,
             min_helpers=min_helpers,
-            helpers=edge_client.helper_ids(helpers),
+            helpers=joining.helper_ids(helpers),
+            renewal_days=renewal_days,
         )
-        url = reachable_url(token.url)
-        with Client(url) as client, self._unlock(probe, recovery_code) as key:
-            edge_client.join(self._home, client, token, limits, key)
+        token, device = InviteToken.from_text(invite), bytes.fromhex(self.id)
+        unlock = partial(self._unlock, probe, recovery_code, key)
+        joining.join(self._home, token, choice, device=device, unlock=unlock, confirm=confirm)
         return self.sync()
 
-    def add_recording(self, recording: Recording, *, days: float = 30) -> str:
-        """Keep the wearer's beats from `recording` for training, and return their id."""
+    def add_recording(
+        self,
+        recording: Recording,
+        *,
+        days: float = 30,
+        recovery_code: str | None = None,
+        key: UnlockedKey | Monitor | None = None,
+    ) -> str:
+        """Keep the wearer's beats from a recording, encrypted, for training.
+
+        On its own, the recording must match the wearer, and each 10 s that doesn't is left out.
+        With the recovery code or the key, the caller vouches that all of it is the wearer's. Do
+        that where you can: only then does the fleet learn of the pulses that it rejects.
+
+        Args:
+            recording: From 30 s to an hour of the wearer.
+            days: How long to keep it, up to 365.
+            recovery_code: Vouches for the recording.
+            key: Vouches for it likewise, such as the `Monitor` whose session it was recorded in.
+
+        Returns:
+            The recording's id.
+
+        Raises:
+            SignalError: Under 30 s of it is usable.
+            InputError: It overlaps several earlier recordings, or another wearer's.
+        """
         if not (isinstance(days, int | float) and 0 < days <= MAX_DAYS):
             raise InputError(f"Training data is kept for more than 0 and at most {MAX_DAYS} days.")
-        found = harvest(self._verifier, self._user, recording)
+        if vouched := recovery_code is not None or key is not None:
+            with self._unlock(None, recovery_code, key):
+                pass
+        found = genuine_beats(self._verifier, self._user, recording, vouched=vouched)
         home, secret = self._home, self._verifier.store.secret
         with self._training_data() as training_data:
             seen = SeenSignals(home.shared / "seen", secret, bytes.fromhex(home.folder.name))
@@ -140,11 +237,11 @@ class Member:
         return name
 
     def recordings(self) -> list[TrainingRecording]:
-        """The training data, oldest first, with what each recording has spent."""
-        from bioauth_edge.device_state import Journal
-        from bioauth_edge.ledger import spent
-        from bioauth_edge.policy import Policy
+        """List the training data, and delete what has expired.
 
+        Returns:
+            Each recording with what it has spent, oldest first.
+        """
         entries, membership = self._entries(), self._home.membership()
         delta = membership.limits.delta if membership else Policy.delta
         with Journal(self._home.folder).locked() as memory:
@@ -155,7 +252,17 @@ class Member:
         ]
 
     def remove_recordings(self, ids: list[str] | None = None) -> list[str]:
-        """Erase these recordings, or all, and return their ids. What they spent stays spent."""
+        """Delete training data from the device. What it spent stays spent.
+
+        Args:
+            ids: The recordings to delete, or None for all.
+
+        Returns:
+            The ids of those deleted.
+
+        Raises:
+            InputError: An id is unknown. Nothing is deleted then.
+        """
         with self._training_data() as training_data:
             names = (
                 training_data.ids() if ids is None else [ids] if isinstance(ids, str) else list(ids)
@@ -164,7 +271,15 @@ class Member:
         return names
 
     def sync(self) -> TrainingReport:
-        """Verify the rounds that were missed, and install the released model. It needs no key."""
+        """Verify the rounds that were missed, and install the released model. It needs no key.
+
+        Returns:
+            A report whose `installed` says whether there is a new model.
+
+        Raises:
+            Refused: The wearer is in no federation, or the log doesn't verify.
+            BioAuthError: No edge server answers (`unreachable`).
+        """
         with self._link() as link:
             self._entries()  # so that expired data goes even if the device never trains
             link.catch_up()
@@ -172,44 +287,94 @@ class Member:
             return _report(link, "synced", f"Verified {link.device.head.length} records.")
 
     def train(
-        self, probe: Recording | None = None, *, recovery_code: str | None = None, wait: float = 0
+        self,
+        probe: Recording | None = None,
+        *,
+        recovery_code: str | None = None,
+        key: UnlockedKey | Monitor | None = None,
+        wait: float = 0,
     ) -> TrainingReport:
-        """Take part in the open round, waiting up to `wait` seconds for one and for its result.
+        """Take part in the open round.
 
         It is safe to repeat: a round is charged once, and sending again needs no key.
-        """
-        deadline = _deadline(wait)
-        with self._link() as link:
-            link.send_requests()
-            for _ in _polls(deadline):
-                link.catch_up()
-                try:
-                    plan = link.take_part(
-                        self._entries(), lambda: self._unlock(probe, recovery_code)
-                    )
-                    break
-                except Refused as refusal:
-                    if refusal.code not in _NOT_NOW:
-                        raise
-                    reason = _why_not_now(refusal)
-            else:
-                return _report(link, "no_round", reason)
 
-            for _ in _polls(deadline):
-                link.catch_up()
-                if result := link.result_of(plan):
-                    break
-            else:
-                return _report(link, "sent", f"The edge server holds round {plan.round}'s update.")
-            if link.device.head.erased > plan.index:
-                text = f"Round {plan.round} has ended, and an erasure has since deleted its sum."
-                return _report(link, "sent", text, plan.round)
-            if result.opening is None:
-                text = f"Round {plan.round} ended with no cohort counted. The model is unchanged."
-                return _report(link, "no_sum", text, plan.round)
-            devices = result.opening.devices
-            text = f"Verified round {plan.round}, a sum of {devices} updates."
-            return _report(link, "verified", text, plan.round, devices)
+        Args:
+            probe: A fresh recording, to unlock the key once the round has passed the policy.
+            recovery_code: Or else the recovery code.
+            key: Or else the key itself.
+            wait: How many seconds to wait, in all, for a round to open and for its result.
+
+        Returns:
+            How far it got. No open round is a status, and not an error.
+
+        Raises:
+            InputError: There is no training data.
+            MissingExtra: The task trains the network, and the extra `device` isn't installed.
+            Refused: The policy refuses the round, the budget is spent, or the log doesn't verify.
+            BioAuthError: No edge server answers (`unreachable`).
+        """
+        deadline = deadline_after(wait)
+        with self._link() as link:
+            return self._train(link, partial(self._unlock, probe, recovery_code, key), deadline)
+
+    def follow(
+        self,
+        probe: Callable[[], Recording | None] | None = None,
+        *,
+        recovery_code: str | None = None,
+        key: UnlockedKey | Monitor | None = None,
+        when: Callable[[], bool] = lambda: True,
+        interval: float = FOLLOW_INTERVAL,
+        stop: threading.Event | None = None,
+    ) -> Iterator[TrainingReport]:
+        """Keep taking part in rounds and installing releases, for as long as it is iterated.
+
+        It waits out whatever may pass, such as no network, a locked session or a spent budget.
+
+        Args:
+            probe: Gives a fresh recording when a round needs the key, or None if there is none.
+                One that was rejected isn't tried again, so following locks nobody out.
+            recovery_code: Or else the recovery code.
+            key: Or else the key itself. A `Monitor` takes part only while its session is unlocked.
+            when: The app's conditions, such as being on a charger. While it returns False, the
+                device uses neither the network nor the key.
+            interval: The mean seconds between looks at an idle federation. Pauses start at 1 s
+                after any news, grow to this, and vary at random by half either way.
+            stop: Setting it ends the iteration, even during a pause.
+
+        Yields:
+            A report after each look.
+
+        Raises:
+            Refused: The key has left the federation, or the log doesn't verify.
+            NotRecognized: The recovery code is wrong.
+            MissingExtra: The task trains the network, and the extra `device` isn't installed.
+        """
+        if not (isinstance(interval, int | float) and 0 < interval < math.inf):
+            raise InputError("The interval must be a number of seconds above 0.")
+        if sum(each is not None for each in (probe, recovery_code, key)) != 1:
+            raise InputError("Following needs one of: a probe, the recovery code, or the key.")
+        unlock: Unlock = partial(self._unlock, None, recovery_code, key)
+        if probe is not None:
+            unlock = self._unlock_by_probes(probe)
+        stop, backoff, earlier = stop or threading.Event(), Backoff(1.0, interval), None
+        while not stop.is_set():
+            with self._link() as link:
+                try:
+                    if when():
+                        report = self._train(link, unlock, deadline=0)
+                    else:
+                        report = _report(link, "paused", "Waiting for the app's conditions.")
+                except BioAuthError as error:
+                    wrong_code = recovery_code is not None and isinstance(error, NotRecognized)
+                    if wrong_code or not is_temporary(error):
+                        raise
+                    report = _report(link, "paused", str(error))
+            yield report
+            if (report.status, report.round) != earlier:
+                backoff.reset()
+            earlier = report.status, report.round
+            stop.wait(backoff.pause())
 
     def forget(
         self,
@@ -217,6 +382,7 @@ class Member:
         probe: Recording | None = None,
         *,
         recovery_code: str | None = None,
+        key: UnlockedKey | Monitor | None = None,
         recordings: Sequence[str] = (),
         fedur: bool = False,
         noised: bool = True,
@@ -234,6 +400,7 @@ class Member:
                 the enrolment, at once.
             probe: A fresh recording, to unlock the key the first time.
             recovery_code: Or else the recovery code.
+            key: Or else the key itself.
             recordings: For the level "recordings": their ids.
             fedur: Also send a FedUR ascent, which changes the model ahead of the rewind. It is
                 approximate, needs the extra `train`, and spends the privacy reserve.
@@ -248,7 +415,8 @@ class Member:
             InputError: The level is unknown, or doesn't fit `recordings`; or the key is needed.
             Refused: The wearer is in no federation.
         """
-        ids, deadline = [recordings] if isinstance(recordings, str) else recordings, _deadline(wait)
+        ids = [recordings] if isinstance(recordings, str) else recordings
+        deadline = deadline_after(wait)
         if level not in LEVELS or (level == "recordings") != bool(ids):
             raise InputError("Forget 'recordings', with their ids, or a 'device' or a 'person'.")
         home = self._home
@@ -256,12 +424,12 @@ class Member:
             return erasure.report(home)
         with self._link(erasure.routed(home, via)) as link:
             if not link.device.is_leaving:
-                unlock = partial(self._unlock, probe, recovery_code)
+                unlock = partial(self._unlock, probe, recovery_code, key)
                 erasure.sign_request(
                     link, self._entries(), unlock, level=level, ids=ids, fedur=fedur, noised=noised
                 )
             erasure.erase_locally(link, home, self._auth, self._user)
-            return erasure.wait_for_record(link, home, _polls(deadline))
+            return erasure.wait_for_record(link, home, polls(deadline))
 
     def login(
         self,
@@ -270,35 +438,110 @@ class Member:
         *,
         audience: str,
         recovery_code: str | None = None,
+        key: UnlockedKey | Monitor | None = None,
         identity_epsilon: float | None = None,
     ) -> dict[str, object]:
-        """The proof for the app's back end, as JSON. Nothing is sent from here.
+        """Sign an edge server's login challenge. Nothing is sent from here.
 
-        `audience` must come from the app itself, never from whoever gave the challenge.
-        `identity_epsilon` adds a noised embedding, at that cost, for a server that asks for one.
+        Args:
+            challenge: As the edge server issued it, in hexadecimal.
+            probe: A fresh recording, to unlock the key.
+            audience: The app to log in to. It must come from the app itself, never from whoever
+                gave the challenge.
+            recovery_code: Or else the recovery code.
+            key: Or else the key itself.
+            identity_epsilon: Adds a noised embedding of the probe at this cost, for a server that
+                asks for one.
+
+        Returns:
+            The proof for the app's back end, as JSON.
+
+        Raises:
+            InputError: The challenge or the audience is malformed.
+            Refused: The wearer is in no federation, or can't afford `identity_epsilon`.
         """
         login_message(audience, challenge)
         membership, embedding = self._membership(), None
         if identity_epsilon is not None and probe is None:
             raise InputError("The identity check needs a probe.")
-        with self._unlock(probe, recovery_code) as key:
+        with self._unlock(probe, recovery_code, key) as unlocked:
             if identity_epsilon is not None and probe is not None:
-                from bioauth_edge.identity import paid_embedding
-
                 embedding = paid_embedding(
                     self._home, membership, self._verifier, self._user, probe, identity_epsilon
                 )
-            signature = sign_reserved(key, login_message(audience, challenge, embedding))
+            signature = sign_reserved(unlocked, login_message(audience, challenge, embedding))
         proof: dict[str, object] = {"device": self.id, "signature": signature.hex()}
         return proof if embedding is None else {**proof, "embedding": embedding}
 
-    def _unlock(self, probe: Recording | None, recovery_code: str | None) -> UnlockedKey:
-        if probe is None and recovery_code is None:
-            raise InputError(
-                "This needs the wearer's key. Pass a fresh recording, or the recovery code.",
-                code="key_needed",
-            )
-        return self._auth.unlock(self._user, probe, recovery_code=recovery_code)
+    def _train(self, link: Link, unlock: Unlock, deadline: float) -> TrainingReport:
+        link.send_requests()
+        for _ in polls(deadline):
+            link.catch_up()
+            try:
+                plan = link.take_part(self._entries(), unlock)
+                break
+            except Refused as refusal:
+                if refusal.code not in _NOT_NOW:
+                    raise
+                reason = _why_not_now(refusal)
+        else:
+            return _report(link, "no_round", reason)
+
+        for _ in polls(deadline):
+            link.catch_up()
+            if result := link.result_of(plan):
+                break
+        else:
+            return _report(link, "sent", f"The edge server holds round {plan.round}'s update.")
+        if link.device.head.erased > plan.index:
+            text = f"Round {plan.round} has ended, and an erasure has since deleted its sum."
+            return _report(link, "sent", text, plan.round)
+        if result.opening is None:
+            text = f"Round {plan.round} ended with no cohort counted. The model is unchanged."
+            return _report(link, "no_sum", text, plan.round)
+        devices = result.opening.devices
+        text = f"Verified round {plan.round}, a sum of {devices} updates."
+        return _report(link, "verified", text, plan.round, devices)
+
+    @contextmanager
+    def _unlock(
+        self,
+        probe: Recording | None,
+        recovery_code: str | None,
+        key: UnlockedKey | Monitor | None,
+    ) -> Iterator[UnlockedKey]:
+        if key is None:
+            if probe is None and recovery_code is None:
+                raise InputError(
+                    "This needs the wearer's key. Pass a fresh recording, or the recovery code.",
+                    code="key_needed",
+                )
+            with self._auth.unlock(self._user, probe, recovery_code=recovery_code) as unlocked:
+                yield unlocked
+            return
+        if probe is not None or recovery_code is not None:
+            raise InputError("Pass only one of: a probe, the recovery code, or the key.")
+        with borrowed_key(key) as unlocked:
+            if unlocked.public_key != self._auth.public_key(self._user):
+                raise InputError(f"That key isn't {self._user!r}'s.", code="wrong_key")
+            yield unlocked
+
+    def _unlock_by_probes(self, next_probe: Callable[[], Recording | None]) -> Unlock:
+        """Each rejection counts towards a lockout, so a rejected recording isn't tried again."""
+        rejected = None
+
+        @contextmanager
+        def unlock() -> Iterator[UnlockedKey]:
+            nonlocal rejected
+            probe = next_probe()
+            try:
+                with self._unlock(None if probe is rejected else probe, None, None) as unlocked:
+                    yield unlocked
+            except NotRecognized:
+                rejected = probe
+                raise
+
+        return unlock
 
     def _is_enrolled(self) -> bool:
         try:
@@ -315,10 +558,8 @@ class Member:
         return membership
 
     @contextmanager
-    def _link(self, membership: Membership | None = None) -> Iterator["Link"]:
+    def _link(self, membership: Membership | None = None) -> Iterator[Link]:
         membership = membership or self._membership()
-        from bioauth_edge.edge_client import Link
-
         with RoamingClient(self._home, membership) as client:
             yield Link(self._home, membership, client)
 
@@ -333,22 +574,6 @@ class Member:
             return training_data.entries(time.time())
 
 
-def _deadline(wait: float) -> float:
-    if not (isinstance(wait, int | float) and 0 <= wait < math.inf):
-        raise InputError("The wait must be a number of seconds, from 0.")
-    return time.monotonic() + wait
-
-
-def _polls(deadline: float) -> Iterator[None]:
-    """Once at least, and then ever less often until the deadline."""
-    pause = _FIRST_PAUSE
-    yield
-    while (left := deadline - time.monotonic()) > 0:
-        time.sleep(min(pause, left))
-        pause = min(1.3 * pause, _LONGEST_PAUSE)
-        yield
-
-
 def _why_not_now(refusal: Refused) -> str:
     if refusal.code == "unknown_key":
         return "The open round began before this device joined. It can take part in the next."
@@ -356,10 +581,21 @@ def _why_not_now(refusal: Refused) -> str:
 
 
 def _report(
-    link: "Link", status: Status, message: str, number: int | None = None, devices: int = 0
+    link: Link, status: Status, message: str, number: int | None = None, devices: int = 0
 ) -> TrainingReport:
-    spent = link.device.spent()
-    number = link.device.head.round if number is None else number
+    device, total = link.device, link.device.spent()
+    units = {charge.terms.privacy_unit for charge in device.ledger.device}
+    whole_person = (units or {link.policy.privacy_unit}) == {"person"}
     return TrainingReport(
-        status, message, number, devices, link.installed, spent.epsilon, spent.local_epsilon
+        status,
+        message,
+        device.head.round if number is None else number,
+        devices,
+        link.installed,
+        total.epsilon,
+        total.local_epsilon,
+        privacy_unit="person" if whole_person else "beat",
+        person_epsilon=total.person_epsilon,
+        period_epsilon=device.spent_in_period().epsilon,
+        renewal_days=link.policy.renewal_days,
     )

@@ -51,6 +51,7 @@ class Home:
         self.folder = layout.member_folder(store, secret, user)
         self.training = layout.training_folder(store, secret, user)
         self.model = layout.installed_model(store)
+        self.consents = self.folder / "consents"
         self.routes = self.folder / "routes.json"
         self.declined = self.folder / "declined"
         """A hash of the recordings' ids, while the latest plan was declined with just those."""

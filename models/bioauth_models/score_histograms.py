@@ -109,19 +109,23 @@ class ScoreHistograms:
         return rising
 
     def threshold(self, far: float) -> float:
-        """The lowest that holds `far` and that key recovery can honour.
+        """The lowest that holds `far`, or else the last edge. Key recovery can honour it.
 
         Raises:
             InputError: If `far` lies beyond the bins.
         """
-        fars = self.fars
-        if not fars[-1] <= far <= EDGE_FARS[0]:
+        if not EDGE_FARS[-1] <= far <= EDGE_FARS[0]:
             raise InputError(
-                f"These histograms support a false accept rate from {fars[-1]:.2g} to "
+                f"Histograms support a false accept rate from {EDGE_FARS[-1]:g} to "
                 f"{EDGE_FARS[0]:g}, not {far:g}. Choose one of those, or pass --data.",
                 code="far_out_of_range",
             )
-        return max(float(np.interp(-math.log(far), -np.log(fars), self.edges)), LOWEST_THRESHOLD)
+        wanted = float(np.interp(-math.log(far), -np.log(self.fars), self.edges))
+        return max(wanted, LOWEST_THRESHOLD)
+
+    def far(self, threshold: float) -> float:
+        """Beyond the edges, it is that of the nearest."""
+        return math.exp(np.interp(threshold, self.edges, np.log(self.fars)))
 
     def frr(self, threshold: float, group: int | None = None) -> Rate | None:
         """Of one group, or of everyone. None if noise hides whether there is anyone to speak of."""
@@ -173,6 +177,8 @@ class FleetEvaluation:
     released_threshold: float
     eer: float
     released_eer: float
+    holds_far: bool
+    """False if even the last edge lets too many impostor scores through."""
     overall: FrrComparison
     groups: list[FrrComparison]
 
@@ -197,6 +203,7 @@ class FleetEvaluation:
             released_threshold=thresholds[0],
             eer=candidate.equal_error_rate(),
             released_eer=released.equal_error_rate(),
+            holds_far=bool(candidate.fars[-1] <= far),
             overall=compared(None, 1),
             groups=[compared(group, len(groups)) for group in groups],
         )
@@ -213,6 +220,8 @@ class FleetEvaluation:
             found["higher_frr"] = "a higher false reject rate"
         elif change is None or change.high > tolerance:
             found["weak_evidence"] = "too little evidence that it is no worse than the release"
+        if not self.holds_far:
+            found["far_not_held"] = "no threshold that is shown to hold that false accept rate"
         worse = [str(g.group) for g in self.groups if g.change and g.change.low > tolerance]
         if worse and len(self.groups) > 1:
             found["group_worse"] = f"a higher false reject rate in group {', '.join(worse)}"

@@ -47,12 +47,13 @@ def serving(app):
 
 
 class Site(ExitStack):
-    def __init__(self, folder, **edge_settings):
+    def __init__(self, folder, *, central_config=None, **edge_settings):
         super().__init__()
         self.folder, self.skew, self._updates = folder, 0.0, {}
         folder.mkdir()
         privacy = Privacy(min_cohort=2, rounds=2)
         config = Config(rounds=Rounds(automatic=False), privacy=privacy, publish_url=False)
+        config = central_config or config
         self.central = self.enter_context(found(folder / "central", config, "shipped", 1))
         self.scheduler = Scheduler(self.central)
         app = central_app(self.central, self.scheduler, Worker("idle", self.scheduler.step, 1))

@@ -72,7 +72,7 @@ def test_a_round_from_joining_to_a_verified_result(site, ada, monkeypatch):
     site.upload(other)
     with monkeypatch.context() as patch:
         clock = Mock(wraps=time, sleep=lambda _: site.close_round())
-        patch.setattr("bioauth_edge.member.time", clock)
+        patch.setattr("bioauth_edge.polling.time", clock)
         report = member.train(wait=600)
     assert (report.status, report.round, report.devices) == ("verified", 1, 2)
     assert report.epsilon == charged

@@ -4,7 +4,9 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-from bioauth_protocol.records import MAX_ERASURE_DAYS, MAX_MIN_COHORT, Terms
+from bioauth.internal.errors import InputError
+from bioauth_models.accounting import epsilon_spent, noise_for
+from bioauth_protocol.records import MAX_ERASURE_DAYS, MAX_MIN_COHORT, MAX_WIDE_MIN_COHORT, Terms
 from bioauth_server.web.config import CONFIG_FILE, DATABASE_HELP, Http, setting, url_of
 
 TITLE = "A bioauth central server. Restart it after a change. See docs/reference/operating.md."
@@ -50,8 +52,8 @@ class Privacy:
     min_cohort: int = setting(
         10,
         "k: an edge server releases no sum of fewer updates. A larger k means less noise for each "
-        "device, and so more trust in the others.",
-        within=(1, MAX_MIN_COHORT),
+        "device, and so more trust in the others. At most 128, or 4096 with the unit 'person'.",
+        within=(1, MAX_WIDE_MIN_COHORT),
     )
     effective_cohort: int = setting(
         10,
@@ -65,16 +67,27 @@ class Privacy:
     max_beats: int = setting(
         400, "With the unit 'beat', bounds one device's say in a round.", within=(1, 10**6)
     )
+    renewal_days: int = setting(
+        0,
+        "With the unit 'person': wearers' budgets renew after this long, so after 'rounds' rounds "
+        "the next waits for that. 0 never waits.",
+        within=(0, 3650),
+    )
 
     def __post_init__(self) -> None:
         self._terms(1.0)
+        if self.renewal_days and self.unit != "person":
+            raise InputError("Only a person's budget renews. Use the unit 'person', or 0 days.")
 
     @cached_property
     def terms(self) -> Terms:
-        from bioauth_models.accounting import noise_for  # imports torch
-
         rounds, rate = self.rounds, self.sampling_rate
         return self._terms(noise_for(self.epsilon, self.delta, rounds=rounds, sampling_rate=rate))
+
+    @property
+    def person_epsilon(self) -> float:
+        """What the budget's rounds cost all of a wearer's data, whatever the unit."""
+        return epsilon_spent([(self.terms.person_noise, 1, self.rounds)], self.delta)
 
     def _terms(self, noise: float) -> Terms:
         return Terms(
@@ -112,7 +125,7 @@ class Forgetting:
 
 @dataclass(frozen=True, kw_only=True)
 class Config:
-    task: str = setting("fleet", '"fleet" or "roster". It was fixed when the federation began.')
+    task: str = setting("fleet", '"fleet", "adapt" or "roster". Fixed when the federation began.')
     strategy: str = setting("class-balanced", "Fixed too. 'bioauth strategies' lists them.")
     database_url: str = setting("", DATABASE_HELP)
     url: str = setting("", "Where operator commands reach this server. Empty follows [http].")

@@ -9,6 +9,7 @@ from itertools import takewhile
 import sqlalchemy as sql
 
 from bioauth_models.accounting import epsilon_spent
+from bioauth_models.tasks.adapt import is_scoring
 from bioauth_protocol.errors import Refused
 from bioauth_protocol.records import (
     Erasure,
@@ -38,6 +39,8 @@ class RoundSummary:
     state: bytes
     devices: int
     dropped: tuple[str, ...]
+    scored_against: bytes | None = None
+    """If it summed histograms of scores: the state of the release that it compared with."""
 
     @property
     def had_sum(self) -> bool:
@@ -85,12 +88,28 @@ class Past:
         self, delta: float, *, until: int | None = None, latest: int | None = None
     ) -> tuple[float, float]:
         """The cohort ε and local ε of a recording that was in every sum, or in the `latest`."""
-        rounds = (each for each in self.rounds if until is None or each.number <= until)
-        sums = [each.terms for each in rounds if each.had_sum]
-        charges = Counter(sums[-latest:] if latest else sums).items()
+        charges = self._charges(until, latest).items()
         shared = [(terms.noise, terms.sampling_rate, count) for terms, count in charges]
         local = [(terms.device_noise, terms.sampling_rate, count) for terms, count in charges]
         return epsilon_spent(shared, delta), epsilon_spent(local, delta)
+
+    def person_epsilon(
+        self, delta: float, *, until: int | None = None, latest: int | None = None
+    ) -> float:
+        """The cohort ε of those sums for all of a wearer's data, whatever their privacy unit."""
+        charges = self._charges(until, latest).items()
+        return epsilon_spent([(terms.person_noise, 1, count) for terms, count in charges], delta)
+
+    def affordable_from(self, rounds: int, *, budget: int, period: float) -> float:
+        """When a wearer who was in every sum can pay for `rounds` more out of `budget`."""
+        deadlines = [each.deadline for each in self.rounds if each.had_sum]
+        must_expire = deadlines[: max(len(deadlines) + rounds - budget, 0)]
+        return max(must_expire) + period if must_expire else 0
+
+    def _charges(self, until: int | None, latest: int | None) -> Counter[Terms]:
+        rounds = (each for each in self.rounds if until is None or each.number <= until)
+        sums = [each.terms for each in rounds if each.had_sum]
+        return Counter(sums[-latest:] if latest else sums)
 
 
 class History:
@@ -141,6 +160,7 @@ class History:
             state=result.state,
             devices=opening.devices if opening else 0,
             dropped=tuple(cohort.code for cohort in result.dropped),
+            scored_against=plan.recipe.baseline if is_scoring(plan.recipe) else None,
         )
 
 

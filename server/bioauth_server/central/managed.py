@@ -15,7 +15,7 @@ from bioauth.internal.arrays import Tensors
 from bioauth.internal.errors import InputError
 from bioauth_models.strategies.base import classes_in
 from bioauth_models.strategies.serving import check_terms
-from bioauth_models.tasks import Task, get_task, on_schedule
+from bioauth_models.tasks import Task, adapt, get_task, on_schedule
 from bioauth_protocol.errors import Refused
 from bioauth_protocol.http.address import is_loopback
 from bioauth_protocol.http.address_list import Address, AddressList
@@ -45,6 +45,8 @@ class Invitation:
 def task_of(config: Config) -> Task:
     task = get_task(config.task, config.strategy)
     check_terms(task.strategy, config.privacy.terms)
+    if task.name == "adapt":
+        adapt.check_schedule(config.privacy.unit, config.privacy.rounds)
     return on_schedule(task, config.privacy.rounds, config.privacy.terms)
 
 

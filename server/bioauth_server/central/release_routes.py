@@ -2,7 +2,7 @@
 
 import base64
 from dataclasses import asdict
-from typing import Annotated
+from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query
 from pydantic import Field
@@ -11,6 +11,7 @@ from bioauth.internal.scoring.calibration import LOWEST_THRESHOLD
 from bioauth_protocol.records import Quality
 from bioauth_protocol.wire import digest
 from bioauth_server.central.admin import AdminRequest, Id
+from bioauth_server.central.evidence import DEFAULT_FAR, Evidence
 from bioauth_server.central.managed import ManagedCentralServer
 from bioauth_server.central.releases import Releases
 from bioauth_server.web.logs import log_event
@@ -30,6 +31,7 @@ class PromotionRequest(AdminRequest):
     pairs: Count
     impostor_trials: Count
     supported: bool
+    source: Literal["recordings", "histograms"] = "recordings"
 
 
 class RollbackRequest(AdminRequest):
@@ -54,6 +56,14 @@ def add_release_routes(
             "withdrawn": offer.withdrawn
             and {"release": offer.withdrawn.release, "quality": asdict(offer.withdrawn.quality)},
         }
+
+    @router.get("/evaluation")
+    def evaluation(
+        number: Annotated[int | None, Query(alias="round", ge=1, le=2**52)] = None,
+        far: Annotated[float, Query(gt=0, lt=1)] = DEFAULT_FAR,
+    ) -> Evidence:
+        """What the devices' noised histograms show of a candidate and of the current release."""
+        return releases.evidence(number, far)
 
     @router.post("/promotions")
     def promote(request: PromotionRequest) -> dict[str, int | str]:

@@ -12,6 +12,7 @@ from bioauth_protocol.errors import Refused
 from bioauth_protocol.records import Promotion, Quality, Rollback
 from bioauth_protocol.wire import digest
 from bioauth_server.central.config import START_FILE
+from bioauth_server.central.evidence import Evidence, read_evidence
 from bioauth_server.central.history import History, Past
 from bioauth_server.central.managed import ManagedCentralServer
 
@@ -53,6 +54,25 @@ class Releases:
         released = self._model_of(past, head.release)
         withdrawn = past.promotions[past.withdrawn - 1] if past.withdrawn else None
         return CandidateModel(past.round_of(state), state, model, head.release, released, withdrawn)
+
+    def evidence(self, number: int | None, far: float) -> Evidence:
+        """The histograms of that round, or else of the latest that has any."""
+        found = read_evidence(self._central, self._history.read(), number=number, far=far)
+        if found is None:
+            raise Refused(
+                "no_evidence",
+                f"{'No round has' if number is None else f'Round {number} has no'} histograms of "
+                "scores. They come with the last round of a cycle: wait for it, or pass --data.",
+            )
+        if found.is_released:
+            raise _no_candidate(f"Round {found.round}'s model is release {found.release} already.")
+        if not found.is_current:
+            raise Refused(
+                "stale_evidence",
+                f"Round {found.round} compared its model with a release that has been replaced "
+                "since. Wait for the next cycle, or pass --data.",
+            )
+        return found
 
     def promote(self, state: bytes, quality: Quality, *, replaces: int) -> Promotion:
         """`replaces` is the release that the candidate was compared with."""
@@ -127,6 +147,7 @@ class Releases:
             "rounds": len(rounds),
             "epsilon": epsilon,
             "local_epsilon": local_epsilon,
+            "person_epsilon": past.person_epsilon(privacy.delta, until=number),
             "delta": privacy.delta,
             "privacy_unit": "person" if whole_people else "beat",
         }

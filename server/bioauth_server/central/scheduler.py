@@ -1,8 +1,10 @@
 """When rounds open and close. All that it must remember is in the log, so a restart is safe."""
 
 import threading
+from datetime import UTC, datetime, timedelta
 from time import sleep
 
+from bioauth_models.tasks import adapt
 from bioauth_protocol.chain import Head
 from bioauth_protocol.errors import Refused
 from bioauth_protocol.records import Plan, Result
@@ -95,6 +97,7 @@ class Scheduler:
             devices = Directory(connection).devices()
         needed = max(rules.devices or k * len(head.edges), k)
         opened = past.last_plan.deadline - rules.seconds if past.last_plan else 0
+        renewal = self._renewal_time(past)
         reasons = {
             "'bioauth round open', since rounds.automatic is off": not rules.automatic,
             f"a rounds.limit above {rules.limit}": 0 < rules.limit <= past.counted - past.discarded,
@@ -102,12 +105,26 @@ class Scheduler:
             # Devices would spend their budget on a round that can't be opened.
             "every helper to be in touch": bool(self.silent_helpers(head)),
             f"{needed} devices, of which {devices} have joined": devices < needed,
+            f"wearers' budgets to renew, on {datetime.fromtimestamp(renewal, UTC):%Y-%m-%d}": (
+                now < renewal
+            ),
             "devices with budget left, or a day to pass": self._is_out_of_budget(head, past),
             "rounds.interval_seconds to pass": rules.interval_seconds > 0
             and now < opened + rules.interval_seconds,
             "the clock to pass the last round's number": head.round + 1 > now,
         }
         return next((reason for reason, holds in reasons.items() if holds), None)
+
+    def _renewal_time(self, past: Past) -> float:
+        """When wearers can pay for the next round or, in the adapt task, the rest of its cycle."""
+        privacy = self._central.config.privacy
+        if not privacy.renewal_days:
+            return 0
+        rounds = 1
+        if self._central.task.name == "adapt":
+            rounds = len(adapt.CYCLE) - adapt.CYCLE.index(adapt.next_stage(self._central.state))
+        period = timedelta(days=privacy.renewal_days).total_seconds()
+        return past.affordable_from(rounds, budget=privacy.rounds, period=period)
 
     def _is_over(self, head: Head, plan: Plan) -> bool:
         reports = self.reports.on_open_round(head).values()

@@ -9,6 +9,7 @@ from bioauth_protocol.chain import Head
 from bioauth_protocol.records import Quality
 from bioauth_server.central.directory import Directory, EdgeAddress
 from bioauth_server.central.erasure_batches import ErasureStatus
+from bioauth_server.central.evidence import Evidence, read_evidence
 from bioauth_server.central.managed import ManagedCentralServer
 from bioauth_server.central.scheduler import EMPTY_ROUNDS, Scheduler
 
@@ -65,6 +66,9 @@ class PrivacyStatus:
     unbounded_epsilon: float
     """If no budget stopped it, and it was in every sum so far."""
     unbounded_local_epsilon: float
+    person_epsilon: float
+    """Like `epsilon`, for all of a wearer's data at once."""
+    renewal_days: int
 
 
 @dataclass(frozen=True)
@@ -107,6 +111,8 @@ class FederationStatus:
     """How many of the latest rounds in a row brought no sum."""
     declined: dict[str, int]
     """How many devices say that they decline rounds, by cause. Their word is unsigned."""
+    evidence: Evidence | None
+    """From the latest round that summed histograms of scores."""
 
 
 def read_status(
@@ -165,6 +171,8 @@ def read_status(
             *past.epsilons(delta, latest=lasts),
             lasts,
             *past.epsilons(delta),
+            past.person_epsilon(delta, latest=lasts),
+            central.config.privacy.renewal_days,
         ),
         refusals=refusals,
         dropped_cohorts=dict(Counter(code for each in past.rounds for code in each.dropped)),
@@ -175,6 +183,7 @@ def read_status(
         erasures=erasures,
         empty_rounds=past.empty_rounds,
         declined=declined,
+        evidence=read_evidence(central, past),
     )
 
 

@@ -1,14 +1,16 @@
 """`bioauth init`."""
 
 from argparse import ArgumentParser, Namespace
+from dataclasses import asdict
 from pathlib import Path
 
 from bioauth.internal.cli import Outcome, Runner
 from bioauth.internal.errors import InputError, MissingExtra
 from bioauth_models.strategies import FederationShape, inactive_warning
+from bioauth_models.tasks import TASKS, default_strategy
 from bioauth_protocol.http.address import checked_url
 from bioauth_protocol.records import MAX_HELPERS
-from bioauth_server.central.config import CENTRAL_FOLDER, Config, Privacy, Rounds, central_url
+from bioauth_server.central.config import CENTRAL_FOLDER, Config, Rounds, central_url
 from bioauth_server.cli.connection import hex_id
 from bioauth_server.cli.folders import (
     EDGE_PORT,
@@ -17,11 +19,17 @@ from bioauth_server.cli.folders import (
     make_helper_folder,
     new_folder,
 )
-from bioauth_server.cli.privacy_options import add_privacy_options, privacy_from
+from bioauth_server.cli.privacy_options import (
+    add_privacy_options,
+    default_privacy,
+    privacy_from,
+    what_epsilon_covers,
+)
 from bioauth_server.helper.server import keys_to_hex
 from bioauth_server.web.config import Http, check_range, check_ranges
 
 _MAX_EDGES = 100
+_DAY = 24 * 3600
 
 
 def init(parser: ArgumentParser) -> Runner:
@@ -33,14 +41,19 @@ def init(parser: ArgumentParser) -> Runner:
     add("--edge-ports", type=_ports, metavar="A,B", help="the edge servers' ports, one for each")
     add("--database-url", default="", metavar="URL", help="PostgreSQL, for the central server")
     add("--init", default="shipped", metavar="MODEL", help="the checkpoint to start from")
-    add("--task", default=Config.task, choices=("fleet", "roster"), help="(default: fleet)")
+    add("--task", default=Config.task, choices=TASKS, help="(default: fleet)")
     classes = parser.add_mutually_exclusive_group().add_argument
     classes("--people", type=int, metavar="N", help="a roster's rows")
     classes("--groups", type=int, default=1, metavar="N", help="a fleet's groups of wearers")
-    add("--strategy", default=Config.strategy, help=f"(default: {Config.strategy})")
+    add("--strategy", help=f"(default: {Config.strategy}; adapt takes none)")
     add_privacy_options(parser)
     add("--devices", type=int, default=0, metavar="N", help="open no round until N have joined")
-    add("--round-seconds", type=int, default=rounds.seconds, metavar="S", help="a round's length")
+    add(
+        "--round-seconds",
+        type=int,
+        metavar="S",
+        help="a round's length (default: an hour; adapt: a day)",
+    )
     add("--grace-seconds", type=int, default=rounds.grace_seconds, metavar="S", help="and after")
     add("--manual", action="store_true", help="open rounds only with 'bioauth round open'")
     alone = parser.add_mutually_exclusive_group().add_argument
@@ -95,6 +108,8 @@ def _run(arguments: Namespace) -> Outcome:
         *(f"  bioauth serve edge {edge['folder']}" for edge in edges),
         *(f"  bioauth serve helper {helper['folder']}" for helper in helpers),
         f"Then invite devices with 'bioauth invite {folder}', and watch {url}/",
+        f"Privacy: {what_epsilon_covers(config.privacy)} Each sum needs "
+        f"{config.privacy.min_cohort} devices. 'bioauth plan' weighs other choices.",
     ]
     if helpers:
         lines.append(
@@ -111,21 +126,27 @@ def _run(arguments: Namespace) -> Outcome:
     if inactive := inactive_warning(central.task.strategy, shape):
         lines.append(inactive)
     data = {"federation": central.federation.hex(), "central": {"folder": folder, "url": url}}
-    return Outcome("\n".join(lines), {**data, "edges": edges, "helpers": helpers})
+    privacy = asdict(config.privacy) | {"person_epsilon": config.privacy.person_epsilon}
+    parts = {"edges": edges, "helpers": helpers, "privacy": privacy}
+    return Outcome("\n".join(lines), {**data, **parts})
 
 
 def _config(arguments: Namespace) -> Config:
+    task, seconds = arguments.task, arguments.round_seconds
+    if seconds is None:  # adapting has three rounds to spend, so each waits for a night's charge
+        seconds = _DAY if task == "adapt" else Rounds.seconds
+    usual = default_privacy(task, max(arguments.devices, 0) / max(arguments.edges, 1))
     config = Config(
-        task=arguments.task,
-        strategy=arguments.strategy,
+        task=task,
+        strategy=arguments.strategy or default_strategy(task),
         database_url=arguments.database_url,
         rounds=Rounds(
             automatic=not arguments.manual,
             devices=arguments.devices,
-            seconds=arguments.round_seconds,
+            seconds=seconds,
             grace_seconds=arguments.grace_seconds,
         ),
-        privacy=privacy_from(arguments, Privacy()),
+        privacy=privacy_from(arguments, usual),
         http=Http(port=Http.port if arguments.port is None else arguments.port),
     )
     check_ranges(config)

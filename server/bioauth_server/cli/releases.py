@@ -5,6 +5,7 @@ from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
 from pathlib import Path
 
+from pydantic import TypeAdapter
 from tabulate import tabulate
 
 from bioauth.internal.cli import Outcome, Runner, add_recording_options
@@ -16,6 +17,7 @@ from bioauth.internal.scoring.resampling import percent
 from bioauth.internal.scoring.trials import Subject, score_trials, subjects_from
 from bioauth.internal.signal import read_people
 from bioauth_protocol.records import Quality
+from bioauth_server.central.evidence import Evidence
 from bioauth_server.cli.connection import add_central, connect
 
 _ROUNDING = 1e-9
@@ -24,13 +26,21 @@ _ROUNDING = 1e-9
 def promote(parser: ArgumentParser) -> Runner:
     add = parser.add_argument
     add_central(parser)
-    add("--data", type=Path, required=True, metavar="DIR", help="a subfolder for each person")
+    add(
+        "--data",
+        type=Path,
+        metavar="DIR",
+        help="a subfolder for each person (default: use the devices' noised histograms)",
+    )
     add("--round", type=int, metavar="N", help="the model after this round (default: the latest)")
     add("--far", type=float, default=0.01, help="the false-accept rate to set (default: 0.01)")
     add("--tolerance", type=float, default=0.0, help="how much worse it may be; 0.01 is one point")
     add("--dry-run", action="store_true", help="compare, and release nothing")
     add_recording_options(parser)
-    parser.epilog = "Use people who aren't in the fleet. It exits 1 if the candidate is worse."
+    parser.epilog = (
+        "It exits 1 if the candidate is worse, or if the histograms are too noisy to tell. "
+        "With --data, use people who aren't in the fleet."
+    )
     return _promote
 
 
@@ -38,6 +48,81 @@ def _promote(arguments: Namespace) -> Outcome:
     far = checked_target(arguments.far)
     if not 0 <= arguments.tolerance <= 1:
         raise InputError("--tolerance is a share from 0 to 1. For one point, pass 0.01.")
+    promoting = _promote_on_recordings if arguments.data else _promote_on_histograms
+    return promoting(arguments, far)
+
+
+def _promote_on_histograms(arguments: Namespace, far: float) -> Outcome:
+    query = f"?far={far}" + ("" if arguments.round is None else f"&round={arguments.round}")
+    with connect(arguments.central) as client:
+        answer = client.json("GET", f"/v1/admin/evaluation{query}")
+        evidence = TypeAdapter(Evidence).validate_python(answer)
+        found, release = evidence.evaluation, None
+        faults = evidence.objections(arguments.tolerance)
+        released, candidate = evidence.qualities()
+        if candidate and not (faults or arguments.dry_run):
+            request = {"state": evidence.state, "replaces": evidence.release, **asdict(candidate)}
+            release = client.json("POST", "/v1/admin/promotions", request)["release"]
+
+    lines = [
+        f"From the noised histograms of {found.devices} devices, with each threshold set for a "
+        f"FAR of {100 * far:g}%:",
+        _frr_table(evidence),
+        f"Thresholds: {found.released_threshold:.4f} and {found.threshold:.4f}. Intervals cover "
+        "the noise and the sampling of people.",
+        *_in_service(evidence),
+        _verdict(list(faults.values()), release),
+    ]
+    if "weak_evidence" in faults:
+        lines.append("More devices, a larger --tolerance or --data would settle it.")
+    data = {
+        "promoted": release is not None,
+        "release": release,
+        "round": evidence.round,
+        "worse": list(faults.values()),
+        "objections": faults,
+        "candidate": candidate and asdict(candidate),
+        "released": released and asdict(released),
+        "evaluation": asdict(found),
+        "in_service": evidence.in_service and asdict(evidence.in_service),
+        "warnings": {},
+    }
+    return Outcome("\n".join(lines), data, ok=not faults)
+
+
+def _frr_table(evidence: Evidence) -> str:
+    rows = [
+        (
+            "everyone" if row.group is None else f"group {row.group}",
+            *(rate or "lost in noise" for rate in (row.released, row.candidate, row.change)),
+        )
+        for row in evidence.evaluation.rows
+    ]
+    return tabulate(
+        rows, ("FRR of", f"Release {evidence.compared_with}", f"Round {evidence.round}", "Change")
+    )
+
+
+def _in_service(evidence: Evidence) -> list[str]:
+    running = evidence.in_service
+    if running is None:
+        return []
+    when = "When it was promoted" if running.recorded else "At the threshold that it carries"
+    return [
+        f"Devices run release {running.release}. {when}: FAR about {running.far:.1%}, "
+        f"FRR about {running.frr:.1%}."
+    ]
+
+
+def _verdict(faults: list[str], release: int | None) -> str:
+    if faults:
+        return f"Refused: the candidate has {' and '.join(faults)}. Nothing changed."
+    if release is None:
+        return "The candidate is no worse. Run this without --dry-run to release it."
+    return f"Released as {release}. Devices install it when they next follow the log."
+
+
+def _promote_on_recordings(arguments: Namespace, far: float) -> Outcome:
     query = "" if arguments.round is None else f"?round={arguments.round}"
     with connect(arguments.central) as client:
         offer = client.json("GET", f"/v1/admin/candidate{query}")
@@ -58,17 +143,11 @@ def _promote(arguments: Namespace) -> Outcome:
             request = {"state": offer["state"], "replaces": offer["release"], **asdict(candidate)}
             release = client.json("POST", "/v1/admin/promotions", request)["release"]
 
-    if faults:
-        verdict = f"Refused: the candidate has {' and '.join(faults)}. Nothing changed."
-    elif release is None:
-        verdict = "The candidate is no worse. Run this without --dry-run to release it."
-    else:
-        verdict = f"Released as {release}. Devices install it when they next follow the log."
     lines = [
         f"On {candidate.people} people, with each threshold set for {100 * far:g}% false accepts:",
         _table({f"release {installed}": released, f"round {offer['round']}": candidate}),
         *(f"Warning: {warning}" for warning in warnings.values()),
-        verdict,
+        _verdict(faults, release),
     ]
     data = {
         "promoted": release is not None,

@@ -41,7 +41,9 @@ def _status(arguments: Namespace) -> Outcome:
         ("Rounds", f"{status['rounds_closed']} closed, {status['rounds_counted']} counted"),
         *(("", _outcome(each)) for each in status["rounds"][:_ROUNDS_SHOWN]),
         ("Privacy", _privacy(privacy)),
+        *([("", _person(privacy))] if privacy["unit"] == "beat" else []),
         ("Model", _release(status)),
+        *([("Candidate", _candidate(status["evidence"]))] if status["evidence"] else []),
         ("Erasures", _erasures(status["erasures"])),
         ("Refusals", _counts(status["refusals"] | _declined(status))),
         *(("Warning", warning) for warning in status["warnings"]),
@@ -63,10 +65,24 @@ def _privacy(privacy: dict[str, Any]) -> str:
     )
     if privacy["unbounded_epsilon"] <= privacy["epsilon"]:
         return text + "every sum"
+    who = "a device with a larger budget"
+    if privacy["renewal_days"]:
+        who = f"it renews after {privacy['renewal_days']} days, and over their life a wearer"
     return (
         f"{text}the {privacy['rounds']} sums of the planned budget\n"
-        f"a device with a larger budget can have spent up to ε {privacy['unbounded_epsilon']:.2f}"
+        f"{who} can have spent up to ε {privacy['unbounded_epsilon']:.2f}"
     )
+
+
+def _person(privacy: dict[str, Any]) -> str:
+    return f"for a whole person, the same sums cost ε {privacy['person_epsilon']:,.0f}"
+
+
+def _candidate(evidence: dict[str, Any]) -> str:
+    change = evidence["evaluation"]["overall"]["change"]
+    effect = f"changes the FRR by {change['value']:+.1%}" if change else "is lost in noise"
+    advice = "it is released" if evidence["is_released"] else "see 'bioauth promote --dry-run'"
+    return f"round {evidence['round']}'s model {effect}; {advice}"
 
 
 def _declined(status: dict[str, Any]) -> dict[str, int]:
