@@ -58,7 +58,7 @@ def crashing_at_each_commit(fleet, operation):
 
 
 def test_a_crash_at_any_commit_loses_nothing_and_counts_nothing_twice(make_fleet, new_url):
-    fleet = make_fleet(devices=3, new_url=new_url)
+    fleet = make_fleet(devices=3, helpers=1, new_url=new_url)
     plans = crashing_at_each_commit(fleet, lambda: fleet.central.open_round(1, TERMS))
     crashing_at_each_commit(fleet, fleet.sync)
     fleet.plan = fleet.central.head.plan
@@ -68,9 +68,13 @@ def test_a_crash_at_any_commit_loses_nothing_and_counts_nothing_twice(make_fleet
         fleet.edges[0].submit(update)
     releases = crashing_at_each_commit(fleet, lambda: list(fleet.edges[0].release(1)))
     crashing_at_each_commit(fleet, lambda: fleet.central.submit(*releases[0]))
+    cohort = fleet.central.poll(fleet.helpers[0].poll())[1]
+    answers = crashing_at_each_commit(fleet, lambda: fleet.helpers[0].answer(cohort))
+    crashing_at_each_commit(fleet, lambda: fleet.central.submit_mask(answers[0]))
+    masks = [answer.partition(b"\n")[2] for answer in answers]
     results = crashing_at_each_commit(fleet, lambda: fleet.central.close_round(1))
 
-    for once, again in (plans, releases, results):
+    for once, again in (plans, releases, masks, results):
         assert once == again
     assert (fleet.total(fleet.result()) == 3).all()
     assert not list((fleet.folder / "central" / "keys").glob("round-*"))

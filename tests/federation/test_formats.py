@@ -23,6 +23,7 @@ from bioauth_protocol.signing import ServerKey, check_signature
 from bioauth_protocol.wire import decode
 from bioauth_server.central.server import CentralServer
 from bioauth_server.edge.server import EdgeServer
+from bioauth_server.helper.server import HelperServer
 from tests.federation.fleet import POLICY, Clock
 from tests.federation.linear import LinearTask
 
@@ -50,6 +51,28 @@ def test_a_federation_stored_in_the_middle_of_a_round_carries_on(tmp_path):
         central.export_log(tmp_path / "run")
     report = audit_folder(tmp_path / "run")
     assert (report.fault, report.updates) == (None, 4)
+
+
+def test_a_masked_round_stored_with_its_helper_carries_on(tmp_path):
+    """Two masked updates are at the edge server, and a third is unsent. The keys guard nothing."""
+    with tarfile.open(FIXTURES / "federation-masked-v1.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    task, clock = LinearTask(), Clock()
+    device = Device(tmp_path / "device2", task, POLICY, clock=clock)
+    with (
+        closing(CentralServer(tmp_path / "central", task, clock=clock)) as central,
+        closing(EdgeServer(tmp_path / "edge0", central.federation, clock=clock)) as edge,
+        closing(HelperServer(tmp_path / "helper0", central.federation)) as helper,
+    ):
+        device.confirm(edge.submit(device.pending()))
+        central.submit(*edge.release(2))
+        central.submit_mask(helper.answer(central.poll(helper.poll())[1]))
+        assert decode(Result, central.close_round(2)).opening.devices == 3
+        device.follow(central.records(), central.attachment)
+        assert device.head == central.head
+        central.export_log(tmp_path / "run")
+    report = audit_folder(tmp_path / "run")
+    assert (report.fault, report.updates, report.head.protected) == (None, 6, True)
 
 
 def generator(index):

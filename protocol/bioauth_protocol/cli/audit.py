@@ -70,6 +70,11 @@ def _passed(report: AuditReport, head: Head, *, pinned: bool) -> Outcome:
         counts = ", ".join(f"{count} {kind}" for kind, count in report.signed_only.items())
         lines.append(f"These rest on the central server's signature, not on a sum: {counts}.")
     lines += _erasure_lines(report)
+    lines.append(
+        f"Rounds are masked. Independent helpers: {len(head.helpers)}."
+        if head.protected
+        else "Rounds have no masks until the operator runs 'bioauth upgrade'."
+    )
     if head.plan:
         lines.append(f"Round {head.round} has no result: it is still open, or the log stops early.")
     lines.append(
@@ -91,6 +96,8 @@ def _passed(report: AuditReport, head: Head, *, pinned: bool) -> Outcome:
         "unchecked_unlearnings": len(report.unchecked_unlearnings),
         "pending_erasures": len(report.progress.pending),
         "release_outdated": report.progress.outdated_by is not None,
+        "protected": head.protected,
+        "helpers": [helper.id.hex() for helper in head.helpers],
         "release": head.release,
         "open_round": head.round if head.plan else None,
         "federation": head.federation.hex(),
