@@ -96,14 +96,16 @@ def unwrapped(counter: Floats) -> Floats:
 
 
 def repeated_blocks(signal: Floats) -> Bools | None:
-    """The second copies, if nearly every packet was sent twice. It needs no sequence number."""
+    """The second copies, if many packets were sent twice. It needs no sequence number."""
     head = signal[:_ROWS_TO_JUDGE]
     lags = range(1, min(_LARGEST_PACKET, len(head) // 8) + 2)
     equal = [np.count_nonzero(head[lag:] == head[:-lag]) / max(1, len(head) - lag) for lag in lags]
     for size, (before, here, after) in enumerate(zip(equal, equal[1:], equal[2:], strict=False), 2):
-        if 0.4 < here < 0.9 and here > 1.3 * max(before, after):
+        # A few samples repeat by chance, so small packets must nearly all have come twice.
+        least = 0.35 if size < 6 else 0.05
+        if least < here < 0.9 and here > 1.3 * max(before, after) and max(equal[size:]) < 0.9:
             copies = _copies(signal, size)
-            if copies.mean() > 0.35:
+            if copies.mean() > least and copies.sum() >= 3 * size:
                 return copies
     return None
 

@@ -77,7 +77,7 @@ class Recording:
         rows = pulses + [each for each in (motion, contact, ambient) if each is not None]
         values = np.vstack(rows) if len(rows) > 1 else rows[0][None]
         values[: len(pulses), flagged_rows(others, values.shape[1])] = np.nan
-        refuse_interleaved(self._channels[0], values[0])
+        refuse_interleaved(self._channels[0], values[0], stated)
         self._wraps = sum(undo_wraps(row) for row in values[: len(pulses)])
         if timestamps is not None:
             self._rate, self._runs = self._timed(values, timestamps, stated)

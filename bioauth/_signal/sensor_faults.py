@@ -53,13 +53,17 @@ def _wraps(counts: Floats, modulus: float) -> bool:
     if not 0 < jumps.sum() < 0.5 * len(steps) or (steps != np.rint(steps)).any():
         return False
     ordinary = np.quantile(np.abs(steps[~jumps]), 0.995)
-    remainders = modulus - np.abs(steps[jumps])
-    # A saturated sensor goes from rail to rail, and a dropout to zero leaves a large remainder.
-    fitting = (remainders <= min(2 * ordinary, modulus / 4)).mean()
-    return bool(fitting >= 0.9 and (ordinary < 3 or (remainders > 1).any()) and ordinary > 0)
+    restored = steps - modulus * np.rint(steps / modulus)
+    remainders = np.abs(restored[jumps])
+    # A dropout to zero leaves a large remainder, and a saturated sensor goes from rail to rail.
+    fitting = (remainders <= 2 * ordinary).mean() >= 0.9 and (ordinary < 3 or remainders.max() > 1)
+    # A steep pulse that fills the range is smoother as it is.
+    beside = jumps[1:] | jumps[:-1]
+    smoother = np.abs(np.diff(restored))[beside].sum() < 0.3 * np.abs(np.diff(steps))[beside].sum()
+    return bool(fitting and smoother)
 
 
-def refuse_interleaved(name: str, samples: Floats) -> None:
+def refuse_interleaved(name: str, samples: Floats, rate: float | None) -> None:
     """Raise if several channels take turns in one column, which reads as a slower pulse."""
     head = samples[: 50 * _INTERLEAVED_BLOCK]
     head = head[np.isfinite(head)]
@@ -67,7 +71,9 @@ def refuse_interleaved(name: str, samples: Floats) -> None:
         return
     step = np.abs(np.diff(head)).mean()
     for count in range(2, _MOST_INTERLEAVED + 1):
-        if step > 3 * np.abs(head[count:] - head[:-count]).mean() and _differ(head, count):
+        if step <= 3 * np.abs(head[count:] - head[:-count]).mean():
+            continue
+        if _differ(head, count) or (not _may_be_hum(rate, count) and _swing_apart(head, count)):
             raise InputError(
                 f"{_COUNT_WORDS[count]} channels alternate in one column, {name!r}. Give each its "
                 f"own column, or keep one sample in every {count}.",
@@ -75,8 +81,22 @@ def refuse_interleaved(name: str, samples: Floats) -> None:
             )
 
 
+def _may_be_hum(rate: float | None, count: int) -> bool:
+    """Whether mains hum or a lamp would repeat every `count` samples at this rate."""
+    if rate is None:
+        return True
+    cycles = np.array([50, 60, 100, 120]) * count / rate
+    return bool(((np.abs(cycles - np.rint(cycles)) < 0.03) & (np.rint(cycles) % count > 0)).any())
+
+
+def _swing_apart(samples: Floats, count: int) -> bool:
+    """Whether the alternation is about as large as the pulse, and so no blemish on it."""
+    turns = samples[: len(samples) // count * count].reshape(-1, count)
+    return bool(np.median(np.ptp(turns, axis=1)) > turns.std(axis=0).max())
+
+
 def _differ(samples: Floats, count: int) -> bool:
-    """Mains hum alternates too, but around one level and with one pulse in every sample."""
+    """Whether levels or gains differ as hum can't make them, since it adds to one pulse."""
     whole = len(samples) // _INTERLEAVED_BLOCK * _INTERLEAVED_BLOCK
     blocks = samples[:whole].reshape(-1, _INTERLEAVED_BLOCK // count, count)
     apart = np.ptp(blocks.mean(axis=1), axis=1) > 3 * np.ptp(blocks, axis=1).max(axis=1)

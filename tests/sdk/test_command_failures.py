@@ -149,11 +149,15 @@ def test_a_real_full_device_and_closed_pipe_leave_the_old_code(auth):
 @pytest.mark.slow
 @pytest.mark.parametrize("module", ["numpy", "onnxruntime"])
 def test_ctrl_c_during_start_up_is_quiet(module):
-    interrupt = f"e == 'import' and a[0] == {module!r} and signal.raise_signal(signal.SIGINT)"
-    prelude = (
-        "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
-        f"sys.addaudithook(lambda e, a: {interrupt})"
-    )
+    # The interrupt is swallowed, as a library's import can do.
+    prelude = f"""
+import contextlib, signal
+signal.signal(signal.SIGINT, signal.default_int_handler)
+def interrupt(event, arguments):
+    if event == "import" and arguments[0] == {module!r}:
+        with contextlib.suppress(KeyboardInterrupt):
+            signal.raise_signal(signal.SIGINT)
+sys.addaudithook(interrupt)"""
     result = process(VERIFY, prelude)
     assert (result.returncode, result.stderr) == (130, "")
 

@@ -206,6 +206,7 @@ UNTIMED = {
     "packet numbers that wrap": table("", lambda i, x: f"{i // 25 % 16},{x}"),
     "twice": table("Sample Index,PPG\n", lambda i, x: f"{i % 256},{x}", TWICE),
     "twice, unnumbered": table("", "{1}".format, TWICE),
+    "a fifth twice": table("", "{1}".format, sent(sorted([*range(100), *range(0, 100, 5)]))),
     "twice, packet numbers": table("packet,ppg\n", lambda i, x: f"{i // 10},{x}", TWICE),
     "each row twice": table("seq,ppg\n", "{},{}".format, sorted(ROWS * 2)),
     "some twice": table("", lambda i, x: f"{i % 256},{x}", NOW_AND_THEN),
@@ -298,6 +299,14 @@ def test_counts_that_wrap_are_restored(bits, lowest):
     assert np.ptp(stretch.samples - true) == 0
 
 
+def test_steep_counts_are_unwrapped_only_if_they_wrapped():
+    steep = counts(rate=25) - counts(rate=25).min()
+    full_range = np.rint(255 * (steep / steep.max()) ** 4)
+    assert Recording(full_range, 25)._wraps == 0
+    (stretch,) = Recording((steep + 1500) % 2048, 25).stretches()
+    assert np.ptp(stretch.samples - steep) == 0
+
+
 def test_a_dropout_to_zero_is_no_wrap():
     samples = counts() + 60_000
     samples[1000:1300] = 0
@@ -323,11 +332,13 @@ def test_an_ambient_channel_without_a_lamp_changes_nothing(leak, noise):
         lambda x: [x + 40_000],
         lambda x: [0.6 * x + 100],
         lambda x: [0 * x],
+        lambda x: [x + 900],
+        lambda x: [2500 - x],
         lambda x: [x / 2, x + 9000],
     ],
 )
 def test_channels_that_alternate_in_one_column_are_refused(others):
-    error = refusal(lambda: Recording(np.column_stack([counts(), *others(counts())]).ravel(), RATE))
+    error = refusal(lambda: Recording(np.column_stack([counts(), *others(counts())]).ravel(), 64))
     assert error.code == "bad_table"
     assert "channels alternate in one column" in str(error)
 
