@@ -51,7 +51,9 @@ class Link:
         """Verify every record that is new, and install the model that the log has released."""
         self._client.catch_up(lambda: self.device.head.length, self._follow)
         self._client.settle(self.device.head)
-        wanted, path = self.device.head.model, self._home.model
+        # A store has one model, so its wearers are all inside a staged rollout or all outside.
+        first = min(each.device for each in [self._membership, *self._home.others()])
+        wanted, path = self.device.head.model_for(first), self._home.model
         if wanted and not (path.exists() and digest(path.read_bytes()) == wanted):
             data = fetch_checked(self._client.attachment, wanted)
             Model(data, name="The federation's model")  # an unreadable one mustn't replace ours

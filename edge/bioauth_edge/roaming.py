@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
+from urllib.parse import urlsplit
 
 from bioauth.internal.errors import BioAuthError, InputError
 from bioauth.internal.files import write_atomically
@@ -132,9 +133,10 @@ class RoamingClient(Client):
         return not downgrade and (is_loopback(own) or not local)
 
     def _remember(self, found: Address) -> None:
-        """A move lasts if the device's own edge server has a new address, or was revoked."""
+        """A move lasts only if the log shows why, or it stays on the same host."""
         revoked = self._active is not None and self._own.edge not in self._active
-        if found.edge != self._own.edge and not revoked:
+        same_host = urlsplit(found.url).hostname == urlsplit(self._own.url).hostname
+        if not (revoked or (found.edge == self._own.edge and same_host)):
             self._save(replace(self._routes, detour=found, detour_began=int(time.time())))
             return
         self._own = found

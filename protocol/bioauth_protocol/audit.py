@@ -36,6 +36,7 @@ from bioauth_protocol.records import (
     Restoration,
     Result,
     Rollback,
+    Rollout,
     Succession,
     Unlearning,
     decode_record,
@@ -161,7 +162,7 @@ class _Auditor:
         if member := changed_member(record, self._members.get):
             self._members[member.id] = member
         self._check_by_type(record, before, head, kept=kept)
-        if isinstance(record, Release | Succession | Restoration | Erasure):
+        if isinstance(record, Release | Rollout | Succession | Restoration | Erasure):
             self.report.signed_only[record.TYPE] += 1
         self.report.progress.follow(record)
         self.report.head = head

@@ -19,6 +19,7 @@ from bioauth_protocol.records import (
     Result,
     Revocation,
     Rollback,
+    Rollout,
     Succession,
     Unlearning,
     Upgrade,
@@ -50,6 +51,9 @@ class Head(Message):
     release: int = 0
     model: Digest = b""
     """The ONNX attachment that devices should authenticate with, once there is a release."""
+    share: float = 1.0
+    fallback: Digest = b""
+    """While a release is staged, that share of devices runs `model`, and the rest this."""
     erased: int = 0
     """The index of the record before which attachments have been deleted, if any."""
     unlearned: int = 0
@@ -63,7 +67,12 @@ class Head(Message):
     @property
     def models(self) -> tuple[bytes, ...]:
         """The ONNX attachments in service, which no deletion removes."""
-        return (self.model,) if self.model else ()
+        return tuple(filter(None, (self.model, self.fallback)))
+
+    def model_for(self, device: bytes) -> bytes:
+        """Each release ranks devices anew, and a wider share only adds to those that have it."""
+        rank = digest(b"bioauth rollout\n" + self.federation + self.release.to_bytes(8) + device)
+        return self.model if int.from_bytes(rank[:6]) < self.share * 2**48 else self.fallback
 
     def open_plan(self, plan_id: bytes | None = None) -> Plan:
         if self.plan is None:
@@ -148,13 +157,15 @@ def _take_on_signature(head: Head, record: Record) -> Head:
         _check_between_rounds(head, record)
     match record:
         case Promotion():
-            if record.replaces != head.release or record.release <= head.release:
-                raise Refused("bad_record", f"The promotion doesn't follow release {head.release}.")
-            return replace(head, release=record.release, model=record.model)
+            return _promote(head, record)
+        case Rollout():
+            return _roll_out(head, record)
         case Rollback():
             if record.release == 0 and head.removed:
                 raise Refused("erased", "The start has rows for people who have been forgotten.")
-            return replace(head, release=record.release, model=record.model, state=record.state)
+            return replace(
+                _unstaged(head), release=record.release, model=record.model, state=record.state
+            )
         case Succession():
             return replace(head, key=record.key)
         case Restoration():
@@ -162,6 +173,36 @@ def _take_on_signature(head: Head, record: Record) -> Head:
                 raise Refused("bad_record", "A restoration can't take round numbers back.")
             return replace(head, round=record.round)
     return head
+
+
+def _promote(head: Head, promotion: Promotion) -> Head:
+    if promotion.replaces != head.release or promotion.release <= head.release:
+        raise Refused("bad_record", f"The promotion doesn't follow release {head.release}.")
+    if promotion.fallback and head.task == "roster":
+        raise Refused(
+            "cannot_stage",
+            "A roster's release can't be staged, since an erasure must take a person's row out of "
+            "the one model in service. Promote it without --share.",
+        )
+    # Until the first release, the log names no ONNX model to hold the fallback to.
+    if head.model and promotion.fallback not in (b"", head.fallback or head.model):
+        raise Refused("forged_model", "The fallback isn't the last model that all devices had.")
+    staged = replace(head, share=promotion.share, fallback=promotion.fallback)
+    return replace(staged, release=promotion.release, model=promotion.model)
+
+
+def _roll_out(head: Head, rollout: Rollout) -> Head:
+    if rollout.release != head.release or not head.fallback:
+        raise Refused(
+            "not_staged",
+            f"Release {rollout.release} isn't staged. 'bioauth rollback' withdraws a release, and "
+            "'bioauth promote --share' stages one.",
+        )
+    return _unstaged(head) if rollout.share == 1 else replace(head, share=rollout.share)
+
+
+def _unstaged(head: Head) -> Head:
+    return replace(head, share=1.0, fallback=b"")
 
 
 def _check_between_rounds(head: Head, record: Record) -> None:
@@ -190,7 +231,7 @@ def _erase(head: Head, erasure: Erasure) -> Head:
     removed = head.removed if erasure.label is None else (*head.removed, erasure.label)
     head = replace(head, state=erasure.state, removed=removed)
     if not erasure.deadline:  # the first release deleted everything at once
-        return replace(head, erased=erasure.index, release=0, model=b"")
+        return replace(_unstaged(head), erased=erasure.index, release=0, model=b"")
     return replace(head, unlearned=erasure.index, model=erasure.model or head.model)
 
 

@@ -16,11 +16,12 @@ from bioauth_protocol.records import (
     Release,
     Result,
     Rollback,
+    Rollout,
     Unlearning,
 )
 
 FOLLOWED: tuple[type[Record], ...] = (
-    *(Genesis, Result, Promotion, Rollback),
+    *(Genesis, Result, Promotion, Rollout, Rollback),
     *(Erasure, Unlearning, Deletion),
 )
 """The records that `ErasureProgress` needs."""
@@ -39,6 +40,12 @@ class Promise:
         return self.deletion is not None and self.deletion.time > self.erasure.deadline
 
 
+@dataclass
+class _InService:
+    release: Release
+    outdated_by: Erasure | Unlearning | None = None
+
+
 class ErasureProgress:
     """Follows the log.
 
@@ -48,8 +55,6 @@ class ErasureProgress:
         promises: Those that state a deadline, by the same id.
         pending: Those whose sums and models aren't deleted yet, oldest first.
         last_rewind: The latest unlearning that discarded a round.
-        release: The latest promotion or rollback, whose model devices run.
-        outdated_by: The first record since then that discarded the release's state.
     """
 
     def __init__(self) -> None:
@@ -58,8 +63,20 @@ class ErasureProgress:
         self.promises: dict[bytes, Promise] = {}
         self.pending: list[Promise] = []
         self.last_rewind: Unlearning | None = None
-        self.release: Release | None = None
-        self.outdated_by: Erasure | Unlearning | None = None
+        self._everywhere: _InService | None = None
+        self._staged: _InService | None = None
+
+    @property
+    def release(self) -> Release | None:
+        """The latest promotion or rollback."""
+        latest = self._staged or self._everywhere
+        return latest.release if latest else None
+
+    @property
+    def outdated_by(self) -> Erasure | Unlearning | None:
+        """The first record that discarded the state of a release that some devices still run."""
+        causes = (each.outdated_by for each in (self._everywhere, self._staged) if each)
+        return min(filter(None, causes), key=lambda record: record.index, default=None)
 
     @property
     def batch(self) -> list[Erasure]:
@@ -70,8 +87,8 @@ class ErasureProgress:
         """Take the log's next record."""
         self.lineage.follow(record)
         match record:
-            case Release():
-                self.release, self.outdated_by = record, None
+            case Release() | Rollout():
+                self._follow_release(record)
             case Erasure():
                 self.records[record.order] = record
                 if record.deadline:
@@ -97,9 +114,17 @@ class ErasureProgress:
             return True
         return self.outdated_by is not None and self.outdated_by.index <= promise.unlearning.index
 
+    def _follow_release(self, record: Release | Rollout) -> None:
+        match record:
+            case Promotion() if record.fallback:
+                self._staged = _InService(record)
+            case Release():
+                self._everywhere, self._staged = _InService(record), None
+            case Rollout(share=1.0):
+                self._everywhere, self._staged = self._staged, None
+
     def _check_release(self, record: Erasure | Unlearning, *, withdrawn: bool = False) -> None:
-        release = self.release
-        if self.outdated_by or not (release and release.release):
-            return
-        if withdrawn or not self.lineage.may_release(release.state):
-            self.outdated_by = record
+        for each in filter(None, (self._everywhere, self._staged)):
+            survives = not withdrawn and self.lineage.may_release(each.release.state)
+            if each.release.release and not (each.outdated_by or survives):
+                each.outdated_by = record

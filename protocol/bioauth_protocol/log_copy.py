@@ -13,7 +13,16 @@ from bioauth_protocol.attachments import (
     Fetch,
     fetch_checked,
 )
-from bioauth_protocol.records import Deletion, Erasure, Genesis, Record, Release, decode_record
+from bioauth_protocol.records import (
+    Deletion,
+    Erasure,
+    Genesis,
+    Promotion,
+    Record,
+    Release,
+    Rollout,
+    decode_record,
+)
 
 
 def attachments_of(records: Iterable[Record]) -> set[bytes]:
@@ -30,8 +39,12 @@ def attachments_of(records: Iterable[Record]) -> set[bytes]:
         match record:
             case Genesis():
                 first = record.attachments
+            case Promotion(fallback=fallback) if fallback:
+                in_service = (record.model, fallback)
             case Release():
                 in_service = (record.model,)
+            case Rollout(share=1.0):
+                in_service = in_service[:1]
             case Erasure(deadline=0):
                 checkpoint, in_service = record.index, ()
             case Deletion():

@@ -39,6 +39,8 @@ class Record(Signed):
 
     index: int = 0
     previous: Digest = b""
+    operator: str = ""
+    """The name on the token of whoever asked for it. Signed, not verified."""
 
     @cached_property
     def id(self) -> bytes:
@@ -361,6 +363,31 @@ class Promotion(Release):
     replaces: int
     round: int
     quality: Quality
+    share: float = 1.0
+    """Of devices, which are to install it. A `Rollout` changes that."""
+    fallback: Digest = b""
+    """With a share below 1: the ONNX model that the others run."""
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.share <= 1 or bool(self.fallback) != (self.share < 1):
+            raise Refused("bad_record", "A staged release needs a share below 1, and a fallback.")
+
+    @property
+    def attachments(self) -> tuple[bytes, ...]:
+        return tuple(filter(None, (self.state, self.model, self.fallback)))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rollout(Record):
+    """Changes the share of devices that run a staged release. At 1 it is staged no more."""
+
+    TYPE = "signed-rollout"
+    release: int
+    share: float
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.share <= 1:
+            raise Refused("bad_record", "A rollout's share must be from 0 to 1.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -479,7 +506,7 @@ RECORDS: dict[str, type[Record]] = {
     kind.TYPE: kind
     for kinds in (
         (Genesis, Join, EdgeRegistration, HelperRegistration, Revocation, Plan, Result),
-        (Promotion, Rollback, Succession, Restoration, Upgrade),
+        (Promotion, Rollout, Rollback, Succession, Restoration, Upgrade),
         (Erasure, Unlearning, Deletion),
     )
     for kind in kinds

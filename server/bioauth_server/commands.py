@@ -75,6 +75,12 @@ COMMANDS = {
         Audience.OPERATOR,
         "edge-server",
     ),
+    "rollout": CommandEntry(
+        "bioauth_server.cli.releases:rollout",
+        "widen or halt a staged release",
+        Audience.OPERATOR,
+        "edge-server",
+    ),
     "rollback": CommandEntry(
         "bioauth_server.cli.releases:rollback",
         "return to a release",
@@ -84,6 +90,12 @@ COMMANDS = {
     "backup": CommandEntry(
         "bioauth_server.cli.recovery:backup",
         "back a central server up",
+        Audience.OPERATOR,
+        "edge-server",
+    ),
+    "backup-key": CommandEntry(
+        "bioauth_server.cli.recovery:backup_key",
+        "make a key that encrypts backups",
         Audience.OPERATOR,
         "edge-server",
     ),

@@ -7,12 +7,13 @@ import os
 import time
 import zipfile
 import zlib
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, TemporaryFile
+from typing import IO
 
 from bioauth.internal.errors import InputError
 from bioauth.internal.files import sync_directory
@@ -27,6 +28,7 @@ from bioauth_protocol.errors import Refused, StateError
 from bioauth_protocol.log_copy import attachments_of
 from bioauth_protocol.records import decode_record
 from bioauth_protocol.wire import MAX_MESSAGE_BYTES, Digest, Message, decode, encode
+from bioauth_server.central import backup_encryption
 from bioauth_server.central.config import START_FILE, Config
 from bioauth_server.central.directory import Directory, EdgeAddress, SpentInvite, open_database
 from bioauth_server.central.keys import Keys
@@ -47,8 +49,10 @@ class BackupIndex(Message):
     invites: tuple[SpentInvite, ...] = ()
 
 
-def back_up(folder: Path, file: Path) -> BackupIndex:
+def back_up(folder: Path, file: Path, public_keys: Sequence[str] = ()) -> BackupIndex:
+    """Write a backup, encrypted to `public_keys` and the config's if there are any."""
     config = load_config(Config, folder)
+    recipients = backup_encryption.recipients_from([*config.backup_keys, *public_keys])
     if file.exists():
         raise InputError(f"{file} exists, and a backup never replaces one.", code="not_empty")
     file.parent.mkdir(parents=True, exist_ok=True)
@@ -71,13 +75,20 @@ def back_up(folder: Path, file: Path) -> BackupIndex:
             )
         draft = Path(scratch, "backup")
         draft.touch(mode=0o600)
-        with draft.open("wb") as output:
-            with zipfile.ZipFile(output, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        # Nothing unencrypted goes to the backup's disk. The server's own holds it all anyway.
+        with (
+            draft.open("wb") as output,
+            TemporaryFile(dir=folder) if recipients else nullcontext(output) as plain,
+        ):
+            with zipfile.ZipFile(plain, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
                 archive.writestr(_INDEX, encode(index))
                 archive.writestr(SIGNING_KEY, key)
                 _add_files(
                     archive, folder, list(islice(LogKeeper(database).records(), head.length))
                 )
+            if recipients:
+                plain.seek(0)
+                backup_encryption.encrypt(plain, output, recipients)
             output.flush()
             os.fsync(output.fileno())
         draft.replace(file)
@@ -100,10 +111,10 @@ def _add_files(archive: zipfile.ZipFile, folder: Path, lines: list[bytes]) -> No
 class Backup:
     """Reads members by name alone, so that no path in the archive is ever followed."""
 
-    def __init__(self, file: Path) -> None:
+    def __init__(self, file: Path, decrypted: IO[bytes] | None = None) -> None:
         self._file = file
         with self._checked():
-            self._archive = zipfile.ZipFile(file)
+            self._archive = zipfile.ZipFile(decrypted or file)
             self.index = decode(BackupIndex, self.read(_INDEX), limit=MAX_ATTACHMENT_BYTES)
 
     def read(self, name: str) -> bytes:
@@ -133,3 +144,16 @@ class Backup:
                 f"{self._file} is damaged, or isn't from 'bioauth backup'. Try another.",
                 code="bad_backup",
             ) from error
+
+
+@contextmanager
+def opened(file: Path, key_file: Path | None, scratch: Path) -> Iterator[Backup]:
+    """A backup of either kind. An encrypted one is read into a nameless file in `scratch`."""
+    encrypted = backup_encryption.is_encrypted(file)
+    if key_file and not encrypted:
+        raise InputError(f"{file} isn't encrypted. If you expect that, leave out --identity.")
+    with TemporaryFile(dir=scratch) as plain:
+        if encrypted:
+            backup_encryption.decrypt(file, plain, key_file)
+        with closing(Backup(file, plain if encrypted else None)) as backup:
+            yield backup

@@ -132,6 +132,9 @@ class Config:
     publish_url: bool = setting(
         True, "Tell devices that URL, to ask there when every edge server that they know is gone."
     )
+    backup_keys: tuple[str, ...] = setting(
+        (), "Public keys from 'bioauth backup-key'. Every backup is encrypted to each of them."
+    )
     rounds: Rounds = field(default_factory=Rounds)
     privacy: Privacy = field(default_factory=Privacy)
     forgetting: Forgetting = field(default_factory=Forgetting)

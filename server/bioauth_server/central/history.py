@@ -19,6 +19,7 @@ from bioauth_protocol.records import (
     Record,
     Result,
     Rollback,
+    Rollout,
     Terms,
     Unlearning,
     decode_record,
@@ -28,7 +29,9 @@ from bioauth_server.central.managed import ManagedCentralServer
 from bioauth_server.storage.tables import table
 
 _RECORDS = table("records", "position", "type", "line")
-_TYPES = [kind.TYPE for kind in (Genesis, Plan, Result, Promotion, Rollback, Erasure, Unlearning)]
+_TYPES = [
+    kind.TYPE for kind in (Genesis, Plan, Result, Promotion, Rollout, Rollback, Erasure, Unlearning)
+]
 
 
 @dataclass(frozen=True)
@@ -57,6 +60,8 @@ class Past:
     """The rounds that moved the model."""
     promotions: tuple[Promotion, ...] = ()
     """Release 1 is the first."""
+    staged: frozenset[int] = frozenset()
+    """The releases that never went to every device."""
     installed: int = 0
     """The release that devices were last told to run."""
     withdrawn: int = 0
@@ -136,9 +141,11 @@ class History:
             case Promotion():
                 before = {**past.withdrawn_before, record.release: past.withdrawn}
                 past = replace(past, promotions=(*past.promotions, record), withdrawn_before=before)
-                return replace(past, installed=record.release, withdrawn=0)
-            case Rollback():
-                return replace(past, installed=record.release, withdrawn=0)
+                staged = past.staged | {record.release} if record.fallback else past.staged
+                return replace(past, installed=record.release, withdrawn=0, staged=staged)
+            case Rollout(share=1.0) | Rollback():
+                staged = past.staged - {record.release}
+                return replace(past, installed=record.release, withdrawn=0, staged=staged)
             case Erasure(deadline=0):
                 return _with_state(replace(past, withdrawn=past.installed), record.state)
             case Erasure() if is_restart(record):

@@ -20,7 +20,16 @@ from bioauth_protocol.errors import Refused
 from bioauth_protocol.http.address import is_loopback
 from bioauth_protocol.http.address_list import Address, AddressList
 from bioauth_protocol.http.invite_token import InviteToken
-from bioauth_protocol.records import EdgeRegistration, Join, Revocation
+from bioauth_protocol.records import (
+    EdgeRegistration,
+    HelperRegistration,
+    Join,
+    Record,
+    Release,
+    Revocation,
+    Rollout,
+    Succession,
+)
 from bioauth_protocol.signing import sign
 from bioauth_protocol.wire import digest, encode
 from bioauth_server.central.config import Config, central_url
@@ -31,7 +40,10 @@ from bioauth_server.central.operators import Operators
 from bioauth_server.central.server import CentralServer
 from bioauth_server.central.unlearning import DAY, ErasureRules
 from bioauth_server.storage.log import Log
-from bioauth_server.web.logs import log_event
+from bioauth_server.web.logs import acting_operator, log_event
+
+_OPERATORS_OWN = (Release, Rollout, Succession, Revocation, EdgeRegistration, HelperRegistration)
+"""Other records may be written in passing by an operator's request, and aren't their doing."""
 
 
 @dataclass(frozen=True)
@@ -161,6 +173,21 @@ class ManagedCentralServer(CentralServer):
     def cancel_invites(self) -> int:
         with self._database.writing() as connection:
             return Directory(connection).cancel_invites()
+
+    def roll_out(self, share: float) -> int:
+        """Set the staged release's share of devices, and return its number."""
+        with self._database.writing() as connection:
+            log = Log(connection)
+            head = log.head()
+            if share != head.share:
+                self._append(log, Rollout(release=head.release, share=share))
+        return head.release
+
+    def _append(self, log: Log, record: Record) -> bytes:
+        # Devices of release 0.1 can't read a name, and until the upgrade there may be some.
+        if isinstance(record, _OPERATORS_OWN) and log.head().protected:
+            record = replace(record, operator=acting_operator.get())
+        return super()._append(log, record)
 
     def _usable(self, servers: list[EdgeAddress]) -> list[EdgeAddress]:
         if usable := [server for server in servers if not self.url_problem(server)]:

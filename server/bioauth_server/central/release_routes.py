@@ -32,6 +32,11 @@ class PromotionRequest(AdminRequest):
     impostor_trials: Count
     supported: bool
     source: Literal["recordings", "histograms"] = "recordings"
+    share: Share = 1.0
+
+
+class RolloutRequest(AdminRequest):
+    share: Share
 
 
 class RollbackRequest(AdminRequest):
@@ -68,10 +73,19 @@ def add_release_routes(
     @router.post("/promotions")
     def promote(request: PromotionRequest) -> dict[str, int | str]:
         """Release a candidate with this threshold. Its figures are the operator's word."""
-        quality = Quality(**request.model_dump(exclude={"state", "replaces"}))
-        made = releases.promote(bytes.fromhex(request.state), quality, replaces=request.replaces)
-        log_event("promoted", release=made.release, round=made.round)
+        quality = Quality(**request.model_dump(exclude={"state", "replaces", "share"}))
+        made = releases.promote(
+            bytes.fromhex(request.state), quality, replaces=request.replaces, share=request.share
+        )
+        log_event("promoted", release=made.release, round=made.round, share=made.share)
         return {"release": made.release, "model": made.model.hex()}
+
+    @router.post("/rollouts")
+    def roll_out(request: RolloutRequest) -> dict[str, int | float]:
+        """Set the share of devices that run the staged release. 1 completes it, for good."""
+        release = central.roll_out(request.share)
+        log_event("rolled_out", release=release, share=request.share)
+        return {"release": release, "share": request.share}
 
     @router.post("/rollbacks")
     def roll_back(request: RollbackRequest) -> dict[str, int | str]:

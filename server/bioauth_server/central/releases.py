@@ -8,6 +8,7 @@ from bioauth_models.export import to_onnx
 from bioauth_models.graph.roster import LABELS_KEY, labels_of_rows
 from bioauth_models.strategies.base import HEAD
 from bioauth_protocol.attachments import decode_state
+from bioauth_protocol.chain import Head
 from bioauth_protocol.errors import Refused
 from bioauth_protocol.records import Promotion, Quality, Rollback
 from bioauth_protocol.wire import digest
@@ -74,17 +75,29 @@ class Releases:
             )
         return found
 
-    def promote(self, state: bytes, quality: Quality, *, replaces: int) -> Promotion:
-        """`replaces` is the release that the candidate was compared with."""
+    def promote(
+        self, state: bytes, quality: Quality, *, replaces: int, share: float = 1.0
+    ) -> Promotion:
+        """`replaces` is the release that the candidate was compared with.
+
+        With a `share` below 1, the other devices keep the last release that all of them had.
+        """
         with self._lock:
             head, past = self._central.head, self._history.read()
             checkpoint = self._checkpoint(past, state)
             manifest = {**checkpoint.manifest, "calibration": _calibration(quality)}
             model = to_onnx(replace(checkpoint, manifest=manifest, threshold=quality.threshold))
             if head.release and digest(model) == head.model:
+                if share != head.share:
+                    raise Refused(
+                        "stale_release",
+                        f"That model is release {head.release} already. 'bioauth rollout' changes "
+                        "the share of devices that a staged release goes to.",
+                    )
                 return past.promotions[head.release - 1]
             if replaces != head.release:
                 raise Refused("stale_release", f"Release {head.release} is out now. Compare again.")
+            fallback = [self._fallback(head, past)] if share < 1 else []
             promotion = Promotion(
                 release=len(past.promotions) + 1,
                 replaces=replaces,
@@ -92,8 +105,10 @@ class Releases:
                 state=state,
                 model=digest(model),
                 quality=quality,
+                share=share,
+                fallback=b"".join(map(digest, fallback)),
             )
-            self._central.publish(promotion, model)
+            self._central.publish(promotion, model, *fallback)
             return promotion
 
     def roll_back(self, release: int | None = None) -> Rollback:
@@ -114,6 +129,20 @@ class Releases:
             self._central.publish(rollback, model)
             return rollback
 
+    def _fallback(self, head: Head, past: Past) -> bytes:
+        if not head.protected:
+            raise Refused(
+                "cannot_stage",
+                "Devices of release 0.1 can't read a staged release. Run 'bioauth upgrade' first.",
+            )
+        if past.withdrawn:
+            raise Refused(
+                "cannot_stage",
+                "An erasure deleted the release that devices run. Promote without --share.",
+            )
+        name = head.fallback or head.model
+        return self._central.attachment(name) if name else self._model_of(past, 0)
+
     def _previous(self, past: Past, release: int) -> int:
         promotion = past.promotions[release - 1]
         # bioauth 0.1 reset the number at an erasure, though devices kept their model.
@@ -123,7 +152,8 @@ class Releases:
                 f"Release {withdrawn}, the one before, was deleted by an erasure. To undo all "
                 "training instead, pass --to 0.",
             )
-        return promotion.replaces
+        earlier = promotion.replaces
+        return self._previous(past, earlier) if earlier in past.staged else earlier
 
     def _state_of(self, past: Past, release: int) -> bytes:
         return past.promotions[release - 1].state if release else past.first_state

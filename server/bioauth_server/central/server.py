@@ -287,7 +287,7 @@ class CentralServer(LogKeeper):
         self._destroy_stale_keys()
         return line
 
-    def publish(self, release: Release, model: bytes) -> None:
+    def publish(self, release: Release, *models: bytes) -> None:
         """Sign a promotion or a rollback. A rollback abandons the open round. Not repeatable."""
         with self._database.writing() as connection:
             self.erasures.check_release(Log(connection), release)
@@ -295,7 +295,8 @@ class CentralServer(LogKeeper):
             if isinstance(release, Rollback):
                 self._abandon_round(connection)
             self._append(Log(connection), release)
-            self._attachments.put(model)
+            for model in models:
+                self._attachments.put(model)
         self._destroy_stale_keys()
 
     def rotate_key(self) -> bytes:

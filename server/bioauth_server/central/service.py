@@ -140,6 +140,7 @@ def _figures(status: FederationStatus) -> dict[str, tuple[str, float]]:
         "cohorts_dropped": ("Cohorts that failed a check.", sum(status.dropped_cohorts.values())),
         **_erasure_figures(status.erasures),
         "release": ("The release that devices should have.", status.release),
+        "release_share": ("The share of devices that should have it.", status.share),
         "epsilon": ("Cohort ε of a recording, up to the planned budget.", status.privacy.epsilon),
         "local_epsilon": ("Its local ε.", status.privacy.local_epsilon),
         "unbounded_epsilon": ("Cohort ε of being in every sum.", status.privacy.unbounded_epsilon),

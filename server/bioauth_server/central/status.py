@@ -77,6 +77,8 @@ class ReleaseStatus:
     round: int
     model: str
     quality: Quality
+    operator: str
+    """Who promoted it, if the log says."""
 
 
 @dataclass(frozen=True)
@@ -96,6 +98,8 @@ class FederationStatus:
     """The latest, newest first."""
     release: int
     """The one that devices should have. 0 is the model that the federation started from."""
+    share: float
+    """Of devices, that should have it. It is below 1 while the release is staged."""
     releases: list[ReleaseStatus]
     privacy: PrivacyStatus
     refusals: dict[str, int]
@@ -159,8 +163,9 @@ def read_status(
             for each in reversed(past.rounds[-RECENT_ROUNDS:])
         ],
         release=head.release,
+        share=head.share,
         releases=[
-            ReleaseStatus(each.release, each.round, each.model.hex(), each.quality)
+            ReleaseStatus(each.release, each.round, each.model.hex(), each.quality, each.operator)
             for each in reversed(past.promotions)
         ],
         privacy=PrivacyStatus(

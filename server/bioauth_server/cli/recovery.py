@@ -1,13 +1,13 @@
-"""`bioauth backup`, `restore` and `rotate-key`."""
+"""`bioauth backup`, `backup-key`, `restore` and `rotate-key`."""
 
 from argparse import ArgumentParser, Namespace
-from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
 
 from bioauth.internal.cli import Outcome, Runner
 from bioauth.internal.errors import MissingExtra
-from bioauth_server.central.backup import Backup, back_up
+from bioauth_server.central.backup import back_up, opened
+from bioauth_server.central.backup_encryption import is_encrypted, make_key
 from bioauth_server.central.config import TOKEN_FILE, central_folder
 from bioauth_server.cli.connection import add_central, connect
 from bioauth_server.cli.folders import new_folder
@@ -15,23 +15,49 @@ from bioauth_server.cli.folders import new_folder
 
 def backup(parser: ArgumentParser) -> Runner:
     parser.add_argument("folder", type=Path, metavar="DIR", help="the central server's folder")
-    parser.add_argument("file", type=Path, metavar="FILE", help="the zip file to make")
+    parser.add_argument("file", type=Path, metavar="FILE", help="the file to make")
+    parser.add_argument(
+        "--encrypt-to",
+        action="append",
+        default=[],
+        metavar="KEY",
+        help="a public key from 'bioauth backup-key', besides the config's backup_keys",
+    )
     return _backup
 
 
 def _backup(arguments: Namespace) -> Outcome:
-    index = back_up(central_folder(arguments.folder), arguments.file)
+    index = back_up(central_folder(arguments.folder), arguments.file, arguments.encrypt_to)
     data = {
         "file": str(arguments.file),
         "federation": index.federation.hex(),
         "records": index.records,
         "bytes": arguments.file.stat().st_size,
+        "encrypted": is_encrypted(arguments.file),
     }
-    text = (
-        f"Wrote {index.records} records to {arguments.file}. "
-        "It holds the signing key, unencrypted: keep it as secret as the server."
+    caution = (
+        "It is encrypted, and restores only with the private key."
+        if data["encrypted"]
+        else "It holds the signing key, unencrypted: keep it as secret as the server, or see "
+        "'bioauth backup-key'."
     )
-    return Outcome(text, data)
+    return Outcome(f"Wrote {index.records} records to {arguments.file}. {caution}", data)
+
+
+def backup_key(parser: ArgumentParser) -> Runner:
+    parser.add_argument("file", type=Path, metavar="FILE", help="where to write the private key")
+    parser.epilog = "Run it on another machine than the server, which needs only the public key."
+    return _backup_key
+
+
+def _backup_key(arguments: Namespace) -> Outcome:
+    public = make_key(arguments.file)
+    text = (
+        f"Wrote the private key to {arguments.file}. No encrypted backup restores without it.\n"
+        "In the central server's config.toml, above the first [section], set:\n"
+        f'  backup_keys = ["{public}"]'
+    )
+    return Outcome(text, {"file": str(arguments.file), "public_key": public})
 
 
 def restore(parser: ArgumentParser) -> Runner:
@@ -39,6 +65,7 @@ def restore(parser: ArgumentParser) -> Runner:
     add("file", type=Path, metavar="FILE", help="what 'bioauth backup' wrote")
     add("folder", type=Path, metavar="DIR", help="a new or empty folder")
     add("--database-url", metavar="URL", help="an empty database, or '' for SQLite")
+    add("--identity", type=Path, metavar="FILE", help="an encrypted backup's private key")
     add("--key", type=Path, metavar="FILE", help="the signing key, if it was rotated since")
     source = parser.add_mutually_exclusive_group().add_argument
     source(
@@ -59,7 +86,10 @@ def _restore(arguments: Namespace) -> Outcome:
     except ModuleNotFoundError as error:
         raise MissingExtra("'bioauth restore'", "central") from error
 
-    with closing(Backup(arguments.file)) as source, new_folder(arguments.folder) as draft:
+    with (
+        new_folder(arguments.folder) as draft,
+        opened(arguments.file, arguments.identity, arguments.folder) as source,
+    ):
         restored = restoring.restore(
             source,
             draft,
@@ -70,7 +100,7 @@ def _restore(arguments: Namespace) -> Outcome:
     lines = [
         f"Restored {restored.records_from_backup} records from the backup, and "
         f"{restored.records_from_edges} newer ones. The next round is {restored.next_round}.",
-        f"Unused invites are void, and {arguments.folder / TOKEN_FILE} is new.",
+        f"Unused invites and named tokens are void, and {arguments.folder / TOKEN_FILE} is new.",
         *(
             f"Edge server {edge[:8]} has no URL here. Give it with 'bioauth add-edge --key'."
             for edge in restored.edges_without_url

@@ -1,7 +1,8 @@
-"""`bioauth promote` and `rollback`. Validation recordings never leave the operator's machine."""
+"""`bioauth promote`, `rollout` and `rollback`. Validation recordings stay on this machine."""
 
 import base64
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from bioauth.internal.scoring.metrics import equal_error_rate
 from bioauth.internal.scoring.resampling import percent
 from bioauth.internal.scoring.trials import Subject, score_trials, subjects_from
 from bioauth.internal.signal import read_people
+from bioauth_protocol.http.client import Client
 from bioauth_protocol.records import Quality
 from bioauth_server.central.evidence import Evidence
 from bioauth_server.cli.connection import add_central, connect
@@ -35,6 +37,7 @@ def promote(parser: ArgumentParser) -> Runner:
     add("--round", type=int, metavar="N", help="the model after this round (default: the latest)")
     add("--far", type=float, default=0.01, help="the false-accept rate to set (default: 0.01)")
     add("--tolerance", type=float, default=0.0, help="how much worse it may be; 0.01 is one point")
+    add("--share", type=_share, default=1.0, help="stage it to this share of devices, such as 5%%")
     add("--dry-run", action="store_true", help="compare, and release nothing")
     add_recording_options(parser)
     parser.epilog = (
@@ -62,7 +65,7 @@ def _promote_on_histograms(arguments: Namespace, far: float) -> Outcome:
         released, candidate = evidence.qualities()
         if candidate and not (faults or arguments.dry_run):
             request = {"state": evidence.state, "replaces": evidence.release, **asdict(candidate)}
-            release = client.json("POST", "/v1/admin/promotions", request)["release"]
+            release = _release(client, request, arguments.share)
 
     lines = [
         f"From the noised histograms of {found.devices} devices, with each threshold set for a "
@@ -71,7 +74,7 @@ def _promote_on_histograms(arguments: Namespace, far: float) -> Outcome:
         f"Thresholds: {found.released_threshold:.4f} and {found.threshold:.4f}. Intervals cover "
         "the noise and the sampling of people.",
         *_in_service(evidence),
-        _verdict(list(faults.values()), release),
+        _verdict(list(faults.values()), release, arguments.share),
     ]
     if "weak_evidence" in faults:
         lines.append("More devices, a larger --tolerance or --data would settle it.")
@@ -114,11 +117,19 @@ def _in_service(evidence: Evidence) -> list[str]:
     ]
 
 
-def _verdict(faults: list[str], release: int | None) -> str:
+def _release(client: Client, request: dict[str, object], share: float) -> int:
+    staged = {"share": share} if share < 1 else {}  # an older server knows no share
+    release: int = client.json("POST", "/v1/admin/promotions", request | staged)["release"]
+    return release
+
+
+def _verdict(faults: list[str], release: int | None, share: float) -> str:
     if faults:
         return f"Refused: the candidate has {' and '.join(faults)}. Nothing changed."
     if release is None:
         return "The candidate is no worse. Run this without --dry-run to release it."
+    if share < 1:
+        return f"Released as {release} to {100 * share:g}% of devices. Next: 'bioauth rollout'."
     return f"Released as {release}. Devices install it when they next follow the log."
 
 
@@ -141,13 +152,13 @@ def _promote_on_recordings(arguments: Namespace, far: float) -> Outcome:
         release = None
         if not (faults or arguments.dry_run):
             request = {"state": offer["state"], "replaces": offer["release"], **asdict(candidate)}
-            release = client.json("POST", "/v1/admin/promotions", request)["release"]
+            release = _release(client, request, arguments.share)
 
     lines = [
         f"On {candidate.people} people, with each threshold set for {100 * far:g}% false accepts:",
         _table({f"release {installed}": released, f"round {offer['round']}": candidate}),
         *(f"Warning: {warning}" for warning in warnings.values()),
-        _verdict(faults, release),
+        _verdict(faults, release, arguments.share),
     ]
     data = {
         "promoted": release is not None,
@@ -199,6 +210,32 @@ def _table(qualities: dict[str, Quality]) -> str:
     ]
     columns = ("Model", "EER", "True accept rate", "Threshold")
     return tabulate(rows, columns, floatfmt=".4f", colalign=("left", "right", "right", "right"))
+
+
+def _share(text: str) -> float:
+    """A share of devices, typed as 0.1 or as 10%."""
+    number = text.strip().removesuffix("%")
+    with suppress(ValueError):
+        value = float(number.replace(",", ".")) / (1 if number == text.strip() else 100)
+        if 0 <= value <= 1:
+            return value
+    raise ArgumentTypeError("a share is from 0 to 1, or from 0% to 100%")
+
+
+def rollout(parser: ArgumentParser) -> Runner:
+    add_central(parser)
+    parser.add_argument(
+        "--share", type=_share, required=True, help="of devices, such as 50%%; 0 halts, 1 completes"
+    )
+    parser.epilog = "It applies to a release that 'bioauth promote --share' staged."
+    return _rollout
+
+
+def _rollout(arguments: Namespace) -> Outcome:
+    with connect(arguments.central) as client:
+        answer = client.json("POST", "/v1/admin/rollouts", {"share": arguments.share})
+    text = f"Release {answer['release']} now goes to {100 * arguments.share:g}% of devices."
+    return Outcome(text, answer)
 
 
 def rollback(parser: ArgumentParser) -> Runner:

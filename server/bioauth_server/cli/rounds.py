@@ -103,10 +103,13 @@ def _erasures(erasures: dict[str, Any]) -> str:
 def _release(status: dict[str, Any]) -> str:
     for each in status["releases"]:
         if each["release"] == status["release"]:
-            quality = each["quality"]
+            quality, share = each["quality"], status["share"]
+            by = f", promoted by {each['operator']}" if each["operator"] else ""
+            staged = f", staged to {100 * share:g}% of devices" if share < 1 else ""
             return (
                 f"release {each['release']} of {len(status['releases'])}, from round "
                 f"{each['round']}: EER {quality['eer']:.1%} on {quality['people']} people"
+                f"{by}{staged}"
             )
     return "release 0, which the federation started from"
 

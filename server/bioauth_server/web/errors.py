@@ -17,7 +17,7 @@ _CODES_BY_STATUS = {
     405: "wrong_method",
     408: "too_slow",
     409: "wrong_round round_closed round_full second_update second_sum known_key stale_release "
-    "no_candidate insecure_url roster_full",
+    "cannot_stage not_staged no_candidate insecure_url roster_full",
     413: "too_large",
     429: "rate_limited busy",
     503: "unavailable unreachable",
