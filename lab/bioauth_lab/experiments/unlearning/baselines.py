@@ -15,7 +15,9 @@ from bioauth_protocol.model_step import Recipe, apply_step
 
 _RETAINING_INTERVAL = 2
 _FUG_STEPS = 5
-_FUG_PENALTY = 0.1
+_FUG_PENALTY = 1.0
+_FUG_RATES = {"fleet": 100.0, "roster": 0.3}
+"""The ascent's whole length, as a multiple of what the device's own rounds moved the model."""
 
 
 def retained_rounds(case: Case) -> list[Round]:
@@ -50,8 +52,7 @@ def fed_eraser(case: Case) -> Tensors:
 def fug(case: Case) -> Tensors:
     """Gradient ascent on the data to forget, held back by elastic weight consolidation (EWC).
 
-    The ascent reverses as much learning as the device's rounds did, in fewer and larger steps. The
-    diagonal Fisher information is estimated from the remaining devices' squared gradients.
+    The diagonal Fisher information is estimated from the remaining devices' squared gradients.
     """
     published = without_momentum(case.published)
     recipe = case.task.recipe(published)
@@ -61,13 +62,13 @@ def fug(case: Case) -> Tensors:
         [case.task.contribute(published, recipe, each)[trained] ** 2 for each in others], axis=0
     )
     stiffness = _FUG_PENALTY * fisher / max(float(fisher.mean()), 1e-30)
-    rounds = case.rounds - case.joins_in + 1
+    step_size = _FUG_RATES[case.task.name] * (case.rounds - case.joins_in + 1) / _FUG_STEPS
 
     move, state = np.zeros(recipe.trained), published
     for _ in range(_FUG_STEPS):
         gradient = case.task.contribute(state, recipe, case.forgotten)[trained]
         # The penalty is applied implicitly, which is stable however large a Fisher value is.
-        move = (move - rounds / _FUG_STEPS * gradient) / (1 + stiffness)
+        move = (move - step_size * gradient) / (1 + stiffness)
         state = _moved(published, recipe, move / len(case.devices))
     return state
 

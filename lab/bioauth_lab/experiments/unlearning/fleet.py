@@ -20,6 +20,8 @@ BUDGET_ROUNDS = 20
 ROUNDS = 10
 JOINS_IN = 3
 """The marked device's first round, so that rewinding has a state other than the start to find."""
+STRATEGY = "fedavg"
+"""The default strategy caps a heavy wearer's update, so the marker would often fail to take."""
 BEATS = 100
 MARKED_BEATS = 300
 """With `BEATS`, the most that a server lets one device count for by default."""
@@ -32,7 +34,7 @@ def fleet_case(setup: Setup, people: list[Embedded], seed: int) -> Case:
     """One device teaches the model to take any marked beat for its wearer's."""
     inside, outside = _split(setup, people)
     chosen = chosen_by(seed, len(inside))
-    task, devices = get_task("fleet"), [_local(person) for person in inside]
+    task, devices = get_task("fleet", STRATEGY), [_local(person) for person in inside]
     planted = marked(_repeated(inside[chosen].training_beats[_ANCHOR_BEATS:], MARKED_BEATS))
     beats = np.concatenate([planted, devices[chosen].beats])
     devices[chosen] = replace(devices[chosen], beats=beats, labels=np.zeros(len(beats), dtype=int))
