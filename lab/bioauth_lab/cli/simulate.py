@@ -55,8 +55,8 @@ def simulate(parser: ArgumentParser) -> Runner:
     add("--init", metavar="MODEL", help="default: a bundled checkpoint that never saw these people")
     add("--seed", type=int, help="for who is held out and who shares an edge server, never noise")
     add("--workers", type=int, metavar="N", help="processes (default: a core each, in a long run)")
-    add("--forget", choices=LEVELS, help="at the end, the first device asks to forget this")
-    add("--unnoised-ascent", action="store_true", help="with --forget: add no noise to it")
+    add("--forget", choices=LEVELS, help="the first device then asks, and the rest retrain")
+    add("--unnoised-ascent", action="store_true", help="with --forget: end in FedUR instead")
     return _run
 
 
@@ -100,7 +100,10 @@ def _erasure_lines(erasure: dict[str, Any] | None) -> list[str]:
         return []
     return [
         f"These figures follow an erasure for {erasure['person']}, at the level "
-        f"'{erasure['level']}', by the method '{erasure['method']}': record {erasure['record']}."
+        f"'{erasure['level']}', by the method '{erasure['method']}': record {erasure['record']}.",
+        f"Its rewind is still pending, so an audit of this log fails after {erasure['deadline']}."
+        if erasure["ascent"]
+        else "The model was rewound and trained again. Each training spent half of the budget.",
     ]
 
 

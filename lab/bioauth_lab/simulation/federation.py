@@ -14,7 +14,9 @@ from bioauth_protocol.messages import Cohort
 from bioauth_protocol.records import Erasure, Result, Terms
 from bioauth_protocol.signing import ServerKey, sign
 from bioauth_protocol.wire import attach, decode, detach, digest
+from bioauth_server.central.erasure_batches import MARGIN
 from bioauth_server.central.server import CentralServer
+from bioauth_server.central.unlearning import ErasureRules
 from bioauth_server.edge.server import EdgeServer
 
 _ROUND_SECONDS = 7 * 24 * 3600  # no deadline may pass while one machine runs every party
@@ -91,7 +93,13 @@ class Federation:
         return result
 
     def forget(self, number: int, level: str, *, noised: bool = True) -> Erasure:
-        """That participant asks, and every device checks the record. Call it between rounds."""
+        """That participant asks, and every device checks the record. Call it between rounds.
+
+        A plain erasure is carried through to its deletion at once. With `noised` off, the device
+        sends an unnoised ascent, and the rewind is left pending.
+        """
+        if noised:
+            self.central.erasures.rules = ErasureRules(deadline_seconds=MARGIN)
         asked = self._workers.ask(Participant.forget, {number: (level, noised)}, "Unlearning")
         self.central.erasures.request(asked[number])
         (erasure,) = self.central.erasures.settle()

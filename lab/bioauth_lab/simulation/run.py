@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 
-from bioauth.internal.arrays import Tensors
 from bioauth.internal.errors import InputError
 from bioauth.internal.files import write_atomically, write_json
 from bioauth.internal.model import Model
@@ -132,12 +131,11 @@ class _Simulation:
         self._erasure: dict[str, object] | None = None
 
     def run(self, scratch: Path, out: Path, cheat_in_round: int | None) -> dict[str, Any]:
-        settings, rounds = self._settings, self._settings.rounds
+        settings = self._settings
         new_counter = partial(ClampCounter, self._task, self._terms)
         state = self._task.start(self._start.tensors, classes=self._classes)
-        before = after = self._test.scores(state)
+        before = self._test.scores(state)
         self._history.append({"round": 0, "epsilon": 0.0, "local_epsilon": 0.0, **_rates(before)})
-        scored = set(np.linspace(0, rounds, _SCORED_ROUNDS + 1).round().tolist())
 
         federation = Federation(scratch, self._task, state, settings.edges, self._workers)
         with closing(federation):
@@ -149,20 +147,11 @@ class _Simulation:
             self._workers.settle(Participant, devices, "Enrolling")
             places = np.random.default_rng(settings.seed).permutation(len(devices))
             federation.admit(places.tolist(), self._labels)
-            for number in range(1, rounds + 1):
-                cheat = 0 if number == cheat_in_round else None
-                began = time.monotonic()
-                result = federation.run_round(self._terms, cheating_edge=cheat)
-                figures = {"seconds": round(time.monotonic() - began, 2)}
-                state = federation.central.state
-                if number in scored:
-                    after = self._test.scores(state)
-                    figures |= _rates(after)
-                self._record(result, federation, figures)
+            after = self._train(federation, cheat_in_round)
             if settings.forget:
-                state = self._forget(federation, settings.forget)
-                after = self._test.scores(state)
+                after = self._forget(federation, settings.forget)
 
+            state = federation.central.state
             devices_counted = max(self._history[-1]["devices"], 1)
             evaluation = evaluation_in(state, self._start.tensors, devices_counted)
             released = release(
@@ -183,7 +172,23 @@ class _Simulation:
         write_json(out / REPORT_FILE, report)
         return report
 
-    def _forget(self, federation: Federation, level: str) -> Tensors:
+    def _train(self, federation: Federation, cheat_in_round: int | None = None) -> Scores:
+        """Run the schedule once, and score the model that it ends in."""
+        rounds = self._settings.rounds
+        scored = set(np.linspace(0, rounds, _SCORED_ROUNDS + 1).round().tolist())
+        for number in range(1, rounds + 1):
+            cheat = 0 if number == cheat_in_round else None
+            began = time.monotonic()
+            result = federation.run_round(self._terms, cheating_edge=cheat)
+            figures = {"seconds": round(time.monotonic() - began, 2)}
+            if number in scored:
+                scores = self._test.scores(federation.central.state)
+                figures |= _rates(scores)
+            self._record(result, federation, figures)
+        return scores
+
+    def _forget(self, federation: Federation, level: str) -> Scores:
+        """The first device asks. An ascent ends the run; a rewind is followed by retraining."""
         erasure = federation.forget(0, level, noised=not self._settings.unnoised_ascent)
         person = self._people[0].id
         spent = asdict(federation.totals[0].spent)
@@ -195,7 +200,17 @@ class _Simulation:
             self._released_from = replace(self._start, manifest=manifest)
         if erasure.label is not None:
             self._test = RosterTest(self._people[1:], self._task)
-        return federation.central.state
+        if not self._settings.retrains:
+            return self._test.scores(federation.central.state)
+        if level == "recordings" and len(self._people[0].training) == 1:
+            del federation.members[0]  # it has nothing left to train on
+        scores = self._train(federation)
+        if not self._history[-1]["devices"]:
+            self._warnings["not_retrained"] = (
+                "Too few devices were left for a cohort, so the model is as the erasure rewound "
+                "it. Lower --min-cohort."
+            )
+        return scores
 
     def _record(self, result: Result, federation: Federation, figures: dict[str, float]) -> None:
         spent = max((each.spent for each in federation.totals.values()), key=lambda s: s.epsilon)
@@ -214,7 +229,8 @@ class _Simulation:
         parts += [f"a cohort dropped ({code})" for code in dropped]
         parts += [f"EER {figures['eer']:.1%}"] if "eer" in figures else []
         elapsed = time.monotonic() - self._began
-        note(f"Round {result.round}/{self._settings.rounds}: {', '.join(parts)}, {elapsed:.0f} s")
+        total = self._settings.total_rounds
+        note(f"Round {result.round}/{total}: {', '.join(parts)}, {elapsed:.0f} s")
 
     def _provenance(self, federation: Federation) -> dict[str, object]:
         head, last = federation.central.head, self._history[-1]

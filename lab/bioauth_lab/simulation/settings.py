@@ -84,14 +84,25 @@ class SimulationSettings:
     def budget(self) -> float:
         return TIERS[self.sensitivity or "normal"].epsilon if self.epsilon is None else self.epsilon
 
+    @property
+    def retrains(self) -> bool:
+        """Whether a plain erasure ends the training, so that the rounds are run again."""
+        return bool(self.forget) and not self.unnoised_ascent
+
+    @property
+    def total_rounds(self) -> int:
+        """What the budget must last for."""
+        return 2 * self.rounds if self.retrains else self.rounds
+
     def worker_count(self, devices: int) -> int:
-        worthwhile = min(core_count(), devices * self.rounds // _UPDATES_A_WORKER)
+        worthwhile = min(core_count(), devices * self.total_rounds // _UPDATES_A_WORKER)
         return max(min(self.workers or worthwhile, devices), 1)
 
     def terms(self, devices: int) -> Terms:
         smallest = devices // self.edges
         # A device whose pulse fails uses its recovery code, so every cohort is full.
-        selected = int(smallest * get_strategy(self.strategy).participation)
+        staying = smallest - 1 if self.retrains else smallest
+        selected = int(staying * get_strategy(self.strategy).participation)
         most = MAX_WIDE_MIN_COHORT if self.task == "adapt" else MAX_MIN_COHORT
         k = self.min_cohort or max(min(selected, most), 1)
         if k > smallest:
@@ -100,12 +111,12 @@ class SimulationSettings:
                 "Lower --edges or --min-cohort."
             )
         noise = noise_for(
-            self.budget, self.delta, rounds=self.rounds, sampling_rate=self.sampling_rate
+            self.budget, self.delta, rounds=self.total_rounds, sampling_rate=self.sampling_rate
         )
         return self._terms(noise, k)
 
     def policy(self, terms: Terms) -> Policy:
-        schedule = (Charge(terms, self.rounds),)
+        schedule = (Charge(terms, self.total_rounds),)
         cost = spent(schedule, self.delta)
         exact = Policy(epsilon=self.budget, local_epsilon=max(cost.local_epsilon, self.budget))
         tier = TIERS[self.sensitivity] if self.sensitivity else exact
