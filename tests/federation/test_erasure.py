@@ -626,3 +626,14 @@ def test_the_first_formats_still_open(tmp_path):
     assert np.linalg.norm(ascent) == pytest.approx(1)
     check_signature(request, bytes.fromhex(fixture["device_key"]))
     check_signature(record, bytes.fromhex(fixture["central_key"]))
+
+
+def test_a_stored_log_with_a_deadline_an_unlearning_and_a_deletion_still_audits(tmp_path):
+    fixture = json.loads((Path(__file__).parents[1] / "fixtures" / "erasure-v2.json").read_text())
+    (tmp_path / "log.jsonl").write_text("".join(line + "\n" for line in fixture["log"]))
+    for attachment in fixture["attachments"]:
+        Attachments(tmp_path / "attachments").put(bytes.fromhex(attachment))
+    report = audit_folder(tmp_path, now=2**40)
+    (promise,) = report.progress.promises.values()
+    assert (report.fault, report.head.release, report.erased_rounds) == (None, 1, 1)
+    assert (promise.unlearning.discarded, promise.was_late) == (1, False)

@@ -11,6 +11,7 @@ from torch.nn import functional
 from bioauth.internal.arrays import Floats, Tensors, unit
 from bioauth.internal.errors import InputError
 from bioauth.internal.scoring.metrics import ErrorCurve
+from bioauth_models.adaptation import Adaptation
 from bioauth_models.network import PulseNetwork
 from bioauth_models.strategies import Strategy
 from bioauth_models.tasks.base import LocalData
@@ -135,9 +136,15 @@ class _FleetDistillation:
 
     def _scores(self, state: Tensors) -> tuple[Floats, Floats]:
         """Genuine and impostor scores of single beats, with the model as it would be shipped."""
-        network = PulseNetwork.holding(_PLAIN.finish(state))
+        finished = _PLAIN.finish(state)
+        network, adaptation = PulseNetwork.holding(finished), Adaptation.among(finished)
+
+        def embed(beats: Floats) -> Floats:
+            embeddings = network.embed(beats)
+            return adaptation.apply(unit(embeddings)) if adaptation else embeddings
+
         early, late = self.held_out.halves()
-        templates = _templates(network.embed(early.beats), early)
-        scores = unit(network.embed(late.beats)) @ templates.T
+        templates = _templates(embed(early.beats), early)
+        scores = unit(embed(late.beats)) @ templates.T
         own = late.labels[:, None] == np.arange(len(templates))
         return scores[own], scores[~own]

@@ -10,6 +10,7 @@ import sqlalchemy as sql
 
 from bioauth.internal.arrays import Tensors
 from bioauth.internal.errors import InputError
+from bioauth_models.graph.roster import without_member
 from bioauth_models.tasks import Task
 from bioauth_models.unlearning import get_unlearner
 from bioauth_protocol.attachments import (
@@ -26,7 +27,7 @@ from bioauth_protocol.records import Erasure, Record, Release, Revocation
 from bioauth_protocol.registry import RegisteredDevice, known_device, revoked_key
 from bioauth_protocol.signing import check_signature
 from bioauth_protocol.wire import canonical_json, decode, digest
-from bioauth_server.central import labels, unlearning
+from bioauth_server.central import invites, unlearning
 from bioauth_server.central.erasure_batches import Batches, ErasureStatus
 from bioauth_server.central.erasure_queue import ErasureQueue, QueuedErasure
 from bioauth_server.central.unlearning import DAY, Change, ErasureRules
@@ -127,7 +128,7 @@ class Erasures:
             elif level == "person" and not trusted:
                 level = "device"
             elif level == "person" and unlearner and unlearner.rows(state):
-                label = labels.label_of(connection, member.id)
+                label = invites.label_of(connection, member.id)
             order = QueuedErasure(
                 id=request.order,
                 received=int(self._clock()),
@@ -197,22 +198,23 @@ class Erasures:
         if record is None:
             if head.plan:
                 return None
-            draft, state = self._draft(order, head)  # FedUR takes seconds, so no lock is held
+            draft, files = self._draft(order, head)  # FedUR takes seconds, so no lock is held
             with self._database.writing() as connection:
                 log = Log(connection)
-                if log.head().plan or log.head().state != head.state:
+                now = log.head()
+                if now.plan or (now.state, now.models) != (head.state, head.models):
                     return None
                 devices = self._revoke(connection, order).devices
-                if state:
-                    self._files.put(state)
+                for file in files:
+                    self._files.put(file)
                 record = decode(Erasure, self._append(log, replace(draft, devices=devices)))
         # The order goes only after the commit, so that a crash can't lose it.
         with self._database.writing():
             self._queue.remove(order)
         return record
 
-    def _draft(self, order: QueuedErasure, head: Head) -> tuple[Erasure, bytes | None]:
-        """The unsigned record, and the state that it names if that is new."""
+    def _draft(self, order: QueuedErasure, head: Head) -> tuple[Erasure, list[bytes]]:
+        """The unsigned record, and the new attachments that it names."""
         message, unlearner = self._queue.message(order), self._unlearner
         request, ascent = open_request(message) if message else (None, None)
         with self._database.reading() as connection:
@@ -220,7 +222,7 @@ class Erasures:
                 path = progress.lineage.path()
             own = order.label
             if own is None:
-                own = labels.label_of(connection, order.devices[0])
+                own = invites.label_of(connection, order.devices[0])
         state, present = self._state(head.state), own not in head.removed
         has_rows = bool(unlearner and unlearner.rows(state))
         usable = order.trusted and present and (own is not None or not has_rows)
@@ -249,6 +251,7 @@ class Erasures:
                 rules=self.rules,
             )
         encoded, now = change.state and encode_state(change.state), int(self._clock())
+        model = None if label is None else self._release_without(label, head)
         draft = Erasure(
             order=order.id,
             time=now,
@@ -259,11 +262,19 @@ class Erasures:
             method=change.method,
             gate=change.gate,
             state=digest(encoded) if encoded else head.state,
+            model=digest(model) if model else None,
             remains=unlearning.remains(
                 change, request, keeps_row=has_rows and present and label is None
             ),
         )
-        return draft, encoded or None
+        return draft, [file for file in (encoded, model) if file]
+
+    def _release_without(self, label: int, head: Head) -> bytes | None:
+        """A roster's release holds each person's template, so it can't wait for a replacement."""
+        if not head.model:
+            return None
+        model = without_member(self._files.get(head.model), label)
+        return None if digest(model) == head.model else model
 
     def _reference(self, path: list[Step], head: Head) -> Tensors | None:
         """The model before the first ascent that no rewind has undone, if it is still stored."""
@@ -280,8 +291,8 @@ class Erasures:
         """Revoke every device that is leaving, and return the order with all of them named."""
         log, devices = Log(connection), order.devices
         if order.label is not None:
-            labels.cancel_invites(connection, order.label)
-            devices = tuple(sorted({*devices, *labels.devices_of(connection, order.label)}))
+            invites.cancel_unused(connection, order.label)
+            devices = tuple(sorted({*devices, *invites.devices_of(connection, order.label)}))
         for device in () if order.level == "recordings" else devices:
             if _device(log, device).revoked is None:
                 self._append(log, Revocation(member=device))

@@ -1,4 +1,4 @@
-"""One-time invites."""
+"""One-time invites, and the labels by which they tell which devices are one person's."""
 
 import hmac
 import secrets
@@ -64,3 +64,24 @@ class Invites:
         spent = _INVITES.update().where(sql.or_(chosen, own))
         self._connection.execute(spent.values(device=device, edge=invite.edge, label=label))
         return not moving
+
+
+def label_of(connection: sql.Connection, device: bytes) -> int | None:
+    """A device's label. None if it joined after the backup from which this server was restored."""
+    label: int | None = connection.scalar(
+        sql.select(_INVITES.c.label).where(_INVITES.c.device == device)
+    )
+    return label
+
+
+def devices_of(connection: sql.Connection, label: int) -> list[bytes]:
+    """The devices whose invites had this label: in a roster, one person's."""
+    query = sql.select(_INVITES.c.device).where(_INVITES.c.label == label)
+    return list(connection.scalars(query.where(_INVITES.c.device.is_not(None))))
+
+
+def cancel_unused(connection: sql.Connection, label: int) -> None:
+    """Delete the unspent invites that have this label."""
+    connection.execute(
+        _INVITES.delete().where(_INVITES.c.label == label, _INVITES.c.device.is_(None))
+    )

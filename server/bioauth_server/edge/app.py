@@ -132,9 +132,9 @@ def _add_device_routes(app: FastAPI, server: EdgeServer, relay: Relay) -> None:
     async def forget(
         request: Request, message: Annotated[bytes, body(MAX_REQUEST_BYTES)]
     ) -> dict[str, str]:
-        """Pass a request to be forgotten on to the central server."""
+        """Pass an erasure request on to the central server."""
         address = address_of(request.scope)
-        order = await to_thread.run_sync(relay.forget, message, address, limiter=joining)
+        order = await to_thread.run_sync(relay.forward_erasure, message, address, limiter=joining)
         return {"order": order.hex()}
 
     @app.get("/v1/admission/{device}", dependencies=[routine(*_NOT_NOW)])

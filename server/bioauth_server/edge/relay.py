@@ -87,9 +87,9 @@ class Relay:
         self.attachments.mirror(page)
         self._server.follow(page)
 
-    def forget(self, message: bytes, address: str = "") -> bytes:
-        """Pass on a device's request to be forgotten, and return its order's id."""
-        request = self._server.check_forget_request(message)
+    def forward_erasure(self, message: bytes, address: str = "") -> bytes:
+        """Pass on a device's erasure request, and return its order's id."""
+        request = self._server.check_erasure_request(message)
         self._forwarding.admit(address, message)
         self._central.send("POST", "/v1/erasures", message)
         self.follow()  # so that a key which has left stops working here at once

@@ -157,7 +157,7 @@ class EdgeServer(LogKeeper):
             lines = connection.scalars(query)
             return {name for line in lines for name in decode_record(line).attachments}
 
-    def check_forget_request(self, message: bytes) -> ErasureRequest:
+    def check_erasure_request(self, message: bytes) -> ErasureRequest:
         """Check that a device signed it, revoked or not, before it is passed on."""
         request = open_request(message)[0]
         with self._database.reading() as connection:

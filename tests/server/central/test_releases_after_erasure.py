@@ -1,0 +1,81 @@
+"""What devices run after an erasure, and what `promote` and `rollback` make of it."""
+
+from contextlib import closing
+from dataclasses import replace
+
+import pytest
+
+from bioauth.internal.model import Model
+from bioauth_models.graph.roster import LABELS_KEY
+from bioauth_models.strategies.base import HEAD
+from bioauth_protocol.attachments import Attachments, encode_state
+from bioauth_protocol.audit import audit_folder
+from bioauth_protocol.records import Erasure
+from bioauth_server.central.config import Config
+from bioauth_server.central.history import History
+from bioauth_server.central.managed import ManagedCentralServer
+from bioauth_server.central.releases import Releases
+from bioauth_server.storage.log import Log
+from bioauth_server.web.config import load_config
+from tests.federation.refusal import refused
+from tests.federation.test_erasure import QUALITY
+from tests.server.central.running import ask
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def central(tmp_path):
+    ask("init", tmp_path, "--task", "roster", "--people", 4, "--min-cohort", 2)
+    folder = tmp_path / "central"
+    with closing(ManagedCentralServer(folder, load_config(Config, folder))) as server:
+        yield server
+
+
+def erase_as_release_0_1_did(central, number):
+    """Returns the new state, which stands for a trained one."""
+    state = central.state | {HEAD: central.state[HEAD] + 1}
+    name = Attachments(central.folder / "attachments").put(encode_state(state))
+    record = Erasure(
+        order=bytes([number] * 32), time=1, level="device", method="none", state=name, remains=()
+    )
+    with central._database.writing() as connection:
+        central._append(Log(connection), record)
+    central.erasures.settle()
+    return name
+
+
+def audit(central):
+    central.export_log(central.folder.parent / "copy")
+    return audit_folder(central.folder.parent / "copy")
+
+
+def test_a_forgotten_persons_template_leaves_the_release_in_service_at_once(central):
+    releases = Releases(central, History(central))
+    releases.promote(erase_as_release_0_1_did(central, 1), QUALITY, replaces=0)
+    before = Model(central.attachment(central.head.model))
+    central.erasures.order(label=2, retrain=False)
+    central.erasures.settle()
+    after = Model(central.attachment(central.head.model))
+    assert (before.manifest[LABELS_KEY], central.head.release) == ([0, 1, 2, 3], 1)
+    assert (after.manifest[LABELS_KEY], after.threshold) == ([0, 1, 3], before.threshold)
+    assert releases.candidate().released_model == after.data
+    for release in (0, 1):
+        with refused("erased"):
+            releases.roll_back(release)
+    assert audit(central).fault is None
+
+
+def test_a_release_that_0_1_withdrew_is_still_the_one_to_beat_and_to_roll_back_to(central):
+    releases = Releases(central, History(central))
+    first = releases.promote(erase_as_release_0_1_did(central, 1), QUALITY, replaces=0)
+    state = erase_as_release_0_1_did(central, 2)
+    assert (central.head.release, releases.candidate().withdrawn.quality) == (0, first.quality)
+    assert central.erasures.status().release_outdated_since == 1
+
+    releases.promote(state, replace(QUALITY, eer=0.05), replaces=0)
+    with refused("erased"):
+        releases.roll_back()
+    assert central.head.state == state
+    assert releases.roll_back(0).release == 0
+    assert audit(central).fault is None
