@@ -83,3 +83,18 @@ groups:
         labels: { severity: ticket }
         annotations:
           summary: "Rounds have no masks. Update every party, then run 'bioauth upgrade'."
+
+  - name: bioauth-erasures
+    rules:
+      # The server deletes a day early, so an erasure that is this close is stuck.
+      - alert: BioauthErasureDeadlineNear
+        expr: (bioauth_erasure_deadline_timestamp_seconds > 0) - time() < 12 * 3600
+        for: 10m
+        labels: { severity: page }
+        annotations:
+          summary: "An erasure is near or past its deadline, after which audits fail. Close the open round."
+      - alert: BioauthReleaseHoldsErasedData
+        expr: time() - (bioauth_release_outdated_timestamp_seconds > 0) > 7 * 24 * 3600
+        labels: { severity: ticket }
+        annotations:
+          summary: "For a week, devices have run a release that may hold erased data. Promote its replacement."

@@ -34,6 +34,9 @@ TROUBLES = {
     "CohortsDropped": {"bioauth_cohorts_dropped": "0x80 1x9"},
     "DevicesQuarantined": {"bioauth_devices_quarantined": "1x90"},
     "RoundsUnprotected": {"bioauth_protected": "0x90"},
+    # promtool's clock starts at 0.
+    "ErasureDeadlineNear": {"bioauth_erasure_deadline_timestamp_seconds": "36000x90"},
+    "ReleaseHoldsErasedData": {"bioauth_release_outdated_timestamp_seconds": "1x90"},
 }
 
 pytestmark = pytest.mark.slow
@@ -72,9 +75,12 @@ def test_each_trouble_fires_its_own_alert_and_a_healthy_fleet_none(healthy, tmp_
         check = {"expr": query, "eval_time": "89m", "exp_samples": firing}
         return {"name": name, "interval": "1m", "input_series": inputs, "promql_expr_test": [check]}
 
+    # A week of samples would take minutes, so the one rule that waits so long gets an hour.
+    rules = tmp_path / "rules.yml"
+    rules.write_text(RULES_FILE.read_text().replace("7 * 24 * 3600", "3600"))
     cases = [case(name, changes) for name, changes in {"Healthy": {}, **TROUBLES}.items()]
     file = tmp_path / "cases.yml"
-    file.write_text(yaml.safe_dump({"rule_files": [str(RULES_FILE)], "tests": cases}))
+    file.write_text(yaml.safe_dump({"rule_files": [str(rules)], "tests": cases}))
     run = subprocess.run([promtool, "test", "rules", file], capture_output=True, text=True)
     assert run.returncode == 0, run.stdout + run.stderr
 

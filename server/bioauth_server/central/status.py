@@ -138,7 +138,7 @@ def read_status(
     declined = {code: n for code, n in scheduler.reports.notices(head).items() if code != "ready"}
     erasures = central.erasures.status()
     warnings = [
-        *erasures.warnings(head.release),
+        *erasures.warnings(0 if head.fallback else head.release),  # either may be at fault
         *_protection_warnings(head, silent, quarantined),
         *filter(None, (central.url_problem(each) for each in servers)),
         *_empty_round_warnings(past.empty_rounds, declined),
