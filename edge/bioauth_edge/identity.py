@@ -13,7 +13,7 @@ from bioauth_edge.membership import Home, Membership
 from bioauth_edge.policy import Policy
 from bioauth_models.accounting import noise_for
 from bioauth_protocol.errors import Refused
-from bioauth_protocol.http.identity import noised
+from bioauth_protocol.http.login import noised
 from bioauth_protocol.records import Terms
 
 ACCOUNT = "identity"

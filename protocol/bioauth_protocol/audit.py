@@ -42,7 +42,7 @@ from bioauth_protocol.records import (
     decode_record,
     is_restart,
 )
-from bioauth_protocol.registry import RegisteredDevice, active_edge, changed_member
+from bioauth_protocol.registry import RegistryEntry, active_edge, changed_member
 from bioauth_protocol.signing import check_signature
 from bioauth_protocol.wire import MAX_MESSAGE_BYTES, decode
 
@@ -144,7 +144,7 @@ class _Auditor:
         self._attachments, self._checkpoint = attachments, checkpoint
         self._named: set[bytes] = set()
         self._erased: set[bytes] = set()
-        self._members: dict[bytes, RegisteredDevice] = {}
+        self._members: dict[bytes, RegistryEntry] = {}
         self._state: Tensors = {}
         self._first, self._last_round = b"", 0
         self._reached: set[tuple[int, bytes]] = set()

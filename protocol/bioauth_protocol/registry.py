@@ -9,7 +9,7 @@ from bioauth_protocol.wire import digest
 
 
 @dataclass(frozen=True)
-class RegisteredDevice:
+class RegistryEntry:
     """A device, an edge server or a helper."""
 
     id: bytes
@@ -21,15 +21,15 @@ class RegisteredDevice:
     """Like `joined`, an index in the log."""
 
 
-Lookup = Callable[[bytes], RegisteredDevice | None]
+Lookup = Callable[[bytes], RegistryEntry | None]
 
 
-def changed_member(record: Record, lookup: Lookup) -> RegisteredDevice | None:
+def changed_member(record: Record, lookup: Lookup) -> RegistryEntry | None:
     """The entry that `record` adds or changes, if any."""
     if isinstance(record, Admission):
         if lookup(digest(record.key)):
             raise Refused("known_key", "That key has been registered before. Use a new one.")
-        return RegisteredDevice(digest(record.key), record.key, record.TYPE, record.index)
+        return RegistryEntry(digest(record.key), record.key, record.TYPE, record.index)
     if isinstance(record, Revocation):
         member = lookup(record.member)
         if member is None or member.revoked is not None:
@@ -38,7 +38,7 @@ def changed_member(record: Record, lookup: Lookup) -> RegisteredDevice | None:
     return None
 
 
-def device_in(plan: Plan, member: RegisteredDevice | None) -> RegisteredDevice:
+def device_in(plan: Plan, member: RegistryEntry | None) -> RegistryEntry:
     """A round uses the registry as it stood at the plan, since no update can leave a sum."""
     if member is None or member.role != Join.TYPE or member.joined > plan.index:
         raise Refused("unknown_key", "The key wasn't registered when the round opened. Join first.")
@@ -47,14 +47,14 @@ def device_in(plan: Plan, member: RegisteredDevice | None) -> RegisteredDevice:
     return member
 
 
-def known_device(member: RegisteredDevice | None) -> RegisteredDevice:
+def known_device(member: RegistryEntry | None) -> RegistryEntry:
     """The entry, if it is a device's. It may have been revoked."""
     if member is None or member.role != Join.TYPE:
         raise Refused("unknown_key", "No device has that id.")
     return member
 
 
-def active_edge(member: RegisteredDevice | None) -> RegisteredDevice:
+def active_edge(member: RegistryEntry | None) -> RegistryEntry:
     if member is None or member.role != EdgeRegistration.TYPE or member.revoked is not None:
         raise Refused("unknown_edge", "That edge server isn't registered, or was revoked.")
     return member

@@ -18,7 +18,7 @@ from bioauth_lab.evaluation.charts import BLUE, GREY, ORANGE, PERCENT, add_legen
 from bioauth_lab.experiments.experiment import Findings, Setup
 from bioauth_lab.experiments.replay import too_little
 from bioauth_models.accounting import noise_for
-from bioauth_protocol.http.identity import noised, similarity
+from bioauth_protocol.http.login import noised, similarity
 
 EPSILONS = (0.5, 2, 8, 30, 100, 300, 1000)
 DELTA = 1e-5

@@ -24,7 +24,7 @@ from bioauth_protocol.erasure_request import open_request, row_of
 from bioauth_protocol.errors import Refused
 from bioauth_protocol.lineage import Step
 from bioauth_protocol.records import Erasure, Record, Release, Revocation
-from bioauth_protocol.registry import RegisteredDevice, known_device, revoked_key
+from bioauth_protocol.registry import RegistryEntry, known_device, revoked_key
 from bioauth_protocol.signing import check_signature
 from bioauth_protocol.wire import canonical_json, decode, digest
 from bioauth_server.central import invites, unlearning
@@ -298,7 +298,7 @@ class Erasures:
                 self._append(log, Revocation(member=device))
         return replace(order, devices=devices)
 
-    def _check_may_ask(self, log: Log, member: RegisteredDevice) -> None:
+    def _check_may_ask(self, log: Log, member: RegistryEntry) -> None:
         if member.revoked is not None:
             raise revoked_key()
         since = self._clock() - DAY
@@ -330,5 +330,5 @@ class Erasures:
         return decode_state(self._files.get(name))
 
 
-def _device(log: Log, device: bytes) -> RegisteredDevice:
+def _device(log: Log, device: bytes) -> RegistryEntry:
     return known_device(log.member(device))

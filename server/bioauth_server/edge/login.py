@@ -19,10 +19,9 @@ import sqlalchemy as sql
 from bioauth import verify_signature
 from bioauth.internal.errors import InvalidSignature
 from bioauth_protocol.errors import Refused
-from bioauth_protocol.http.identity import similarity
-from bioauth_protocol.http.login import login_message
+from bioauth_protocol.http.login import login_message, similarity
 from bioauth_protocol.records import Join
-from bioauth_protocol.registry import RegisteredDevice, revoked_key
+from bioauth_protocol.registry import RegistryEntry, revoked_key
 from bioauth_server.edge.config import LoginConfig
 from bioauth_server.storage.database import Database
 from bioauth_server.storage.log import Log
@@ -195,7 +194,7 @@ class Logins:
         if own and own.revoked is not None:
             raise Refused("unavailable", "This edge server was revoked. Use another.")
 
-    def _device(self, connection: sql.Connection, device: bytes) -> RegisteredDevice:
+    def _device(self, connection: sql.Connection, device: bytes) -> RegistryEntry:
         member = Log(connection).member(device)
         if member is None or member.role != Join.TYPE:
             raise Refused("unknown_key", "No device has that id. Join with an invite first.")

@@ -9,7 +9,7 @@ import sqlalchemy as sql
 from bioauth_protocol.chain import Head, advance
 from bioauth_protocol.errors import StateError
 from bioauth_protocol.records import Join, Plan, Record, Result
-from bioauth_protocol.registry import RegisteredDevice, changed_member
+from bioauth_protocol.registry import RegistryEntry, changed_member
 from bioauth_protocol.wire import decode, encode
 from bioauth_server.storage.database import Database
 from bioauth_server.storage.tables import table
@@ -42,9 +42,9 @@ class Log:
     def head(self) -> Head:
         return _decode_head(self._connection.execute(sql.select(_HEAD.c.message)).scalar_one())
 
-    def member(self, member_id: bytes) -> RegisteredDevice | None:
+    def member(self, member_id: bytes) -> RegistryEntry | None:
         row = self._connection.execute(_MEMBERS.select().where(_MEMBERS.c.id == member_id)).first()
-        return RegisteredDevice(*row) if row else None
+        return RegistryEntry(*row) if row else None
 
     def devices(self) -> list[bytes]:
         """The ids of those that aren't revoked, oldest first."""
@@ -106,7 +106,7 @@ class LogKeeper:
         with self._database.reading() as connection:
             return Log(connection).head()
 
-    def member(self, member_id: bytes) -> RegisteredDevice | None:
+    def member(self, member_id: bytes) -> RegistryEntry | None:
         with self._database.reading() as connection:
             return Log(connection).member(member_id)
 
