@@ -25,4 +25,4 @@ def identify(model: Model, probe: Recording, min_similarity: float | None = None
         raise ModelError("This model's roster doesn't match its labels. Export it again.")
     if len(logits) == 0 or not similarities[logits.argmax()] >= floor:
         return None
-    return model.roster.labels[logits.argmax()]
+    return model.roster.labels[int(logits.argmax())]

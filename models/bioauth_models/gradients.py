@@ -143,7 +143,7 @@ class _Ghost:
 def _padded_batches(beats: Tensor) -> Iterator[tuple[Tensor, int]]:
     """At least one batch, each with its number of real beats."""
     size = _BATCH if _rows_round_alike(torch.get_num_threads()) else 1
-    for batch in beats.split(size):
+    for batch in torch.split(beats, size):
         yield functional.pad(batch, (0, 0, 0, 0, 0, size - len(batch))), len(batch)
 
 

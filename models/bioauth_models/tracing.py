@@ -91,7 +91,8 @@ class _TracedBlock:
         padded = functional.pad(inputs, (0, 0, 0, 0, _PADDING, _PADDING)).contiguous()
         taps = [padded[tap : tap + time] for tap in range(KERNEL_SIZE)]
         self._patches = torch.cat([*taps, torch.ones(time, beats, 1)], dim=2)
-        weights = torch.vstack([conv.weight.permute(2, 1, 0).flatten(end_dim=1), conv.bias])
+        kernels = conv.weight.permute(2, 1, 0).flatten(end_dim=1)
+        weights = torch.vstack([kernels, conv.get_parameter("bias")])
         convolved = self._patches @ weights
         self._leaves = (convolved, norm.weight.repeat(beats), norm.bias.repeat(beats))
         with torch.enable_grad():
@@ -126,7 +127,7 @@ def _at_inputs(conv: nn.Conv1d, at_outputs: Tensor) -> Tensor:
 
 def _direction(lstm: nn.LSTM, suffix: str, inputs: Tensor, gradient: Tensor) -> TracedLayer:
     def parameters(sums: Tensor) -> dict[str, Tensor]:
-        parts = sums.T.split([lstm.input_size, lstm.hidden_size, 1, 1], dim=1)
+        parts = torch.split(sums.T, [lstm.input_size, lstm.hidden_size, 1, 1], dim=1)
         return {
             f"lstm.{name}_l0{suffix}": part
             for name, part in zip(_LSTM_PARAMETERS, parts, strict=True)
@@ -142,7 +143,7 @@ def _vectors(gradients: dict[str, Tensor]) -> TracedLayer:
     return TracedLayer(
         torch.ones(1, joined.shape[1], 1),
         joined,
-        lambda sums: dict(zip(gradients, sums[0].split(widths), strict=True)),
+        lambda sums: dict(zip(gradients, torch.split(sums[0], widths), strict=True)),
     )
 
 

@@ -73,7 +73,7 @@ class SimulationSettings:
     @classmethod
     def with_defaults(cls, **given: Any) -> "SimulationSettings":
         """The given settings, and for the rest the defaults of their task."""
-        adapting = {
+        adapting: dict[str, Any] = {
             "strategy": default_strategy("adapt"),
             "rounds": len(adapt.CYCLE),
             "privacy_unit": "person",

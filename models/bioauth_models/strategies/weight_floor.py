@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from bioauth.internal.arrays import Tensors
+from bioauth.internal.arrays import Floats, Tensors
 from bioauth_models.strategies.base import CLASSES, HEAD, Strategy
 from bioauth_models.strategies.histogram import COUNTS, counts
 from bioauth_protocol.model_step import Recipe
@@ -35,7 +35,8 @@ def with_weight_floor(
     Returns:
         The recipe with the highest floor that either the strategy's weights or that bound gives.
     """
-    by_class, beats = np.ones(1), None
+    by_class: Floats = np.ones(1)
+    beats = None
     if CLASSES in state and HEAD not in state:
         by_class, beats = strategy.class_weights(state), counts(state) if COUNTS in state else None
     weights = np.outer(list(client_weights) or [1.0], by_class)

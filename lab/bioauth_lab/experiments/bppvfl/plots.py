@@ -21,6 +21,7 @@ _DASHES = {"mean-cosine": ":", "mean-softmax": "--", "fedavg-momentum": "--", "b
 def curves_plot(curves: Curves, across: str, up: str, published: ByMethod) -> Figure:
     """A line is the mean over seeds, and its band is their range."""
     figure, axes = new_chart(across, up)
+    figure.set_figwidth(7.5)  # room for the legend
     for name, curve in curves.items():
         places, values = list(curve), np.array(list(curve.values()))
         colour, dashes = _COLOURS[name], _DASHES.get(name, "-")
