@@ -13,10 +13,13 @@ COMMANDS = {
         "lab",
     ),
     "calibrate": CommandEntry(
-        "bioauth_lab.cli.calibrate:calibrate", "set a model's threshold", Audience.ML, "lab"
+        "bioauth_lab.cli.calibrate:calibrate",
+        "set a model's threshold, or adapt it to a sensor",
+        Audience.ML,
+        "lab",
     ),
     "export": CommandEntry(
-        "bioauth_lab.cli.export:export", "write a model as one ONNX file", Audience.ML, "lab"
+        "bioauth_lab.cli.export:export", "write a model for other platforms", Audience.ML, "export"
     ),
     "data": CommandEntry(
         "bioauth_lab.cli.data:data", "list the public data sets, or fetch one", Audience.ML, "lab"

@@ -9,6 +9,8 @@ import pytest
 from bioauth import InputError
 from bioauth.internal.synthetic import SyntheticPerson
 from bioauth_lab.datasets import load_dataset
+from bioauth_lab.datasets.files import read_empatica_motion
+from bioauth_lab.evaluation.protocols import PROTOCOLS, sessions_by_person
 
 
 def samples_of(session):
@@ -54,6 +56,14 @@ def test_the_archives_load(shared, name, people, sessions, rate, for_testing):
     assert (len(dataset.people), len(dataset.sessions)) == (people, sessions)
     assert len(dataset.test_people) == for_testing
     assert {session.recording.rate for session in dataset.sessions} == {rate}
+    if name in ("e4-stress-exercise", "mefar", "campanella"):
+        for session in dataset.sessions[::9]:
+            motion = session.motion
+            assert len(motion.xyz) / motion.rate == pytest.approx(session.recording.seconds, abs=2)
+            assert np.median(np.linalg.norm(motion.xyz, axis=1)) == pytest.approx(1, abs=0.1)
+    if name == "mefar":
+        days = [[each.day for each in dataset.of([one]).sessions] for one in dataset.people]
+        assert sum(first < second for first, second in days) == 15
 
 
 def test_aists_overlapping_rows_join_into_one_signal(tmp_path):
@@ -115,3 +125,44 @@ def test_synthetic_people_are_seeded_and_split_by_person():
     rest, held_out = dataset.split(0.25, seed=1)
     assert (len(rest.people), len(held_out.people)) == (18, 6)
     assert sorted(rest.people + held_out.people) == dataset.people
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("device", "people", "on_two_days"), [("e4", 24, 11), ("galaxy", 20, 10)])
+def test_cogwears_protocols(shared, device, people, on_two_days):
+    name = f"cogwear-{device}"
+    cogwear = load_dataset(name, shared / "data")
+    assert not cogwear.training().sessions
+    assert "pre/cognitive_load" not in [each.name for each in cogwear.of(["cogwear/20"]).sessions]
+    for protocol, count in ((name, people), (f"{name}-cross-day", on_two_days)):
+        picked = sessions_by_person(cogwear, PROTOCOLS[protocol].pick)
+        assert len(picked) == count == PROTOCOLS[protocol].people
+        for first, *probes in picked.values():
+            assert first.name.endswith("baseline")
+            assert {probe.day == first.day for probe in probes} == {protocol == name}
+            assert first.name not in [probe.name for probe in probes]
+
+
+@pytest.mark.slow
+def test_galaxyppg_is_for_testing_only(shared):
+    dataset = load_dataset("galaxyppg", shared / "data")
+    assert len(dataset.test_people) == len(dataset.sessions) == 4
+    assert all(24.5 < each.recording.rate < 25.5 for each in dataset.sessions)
+
+
+@pytest.mark.parametrize("header", ["1675144125.0, 1675144125.0, 1675144125.0\n", ""])
+def test_an_accelerometer_is_read_in_g_with_or_without_its_start_row(tmp_path, header):
+    folder = tmp_path / "Subjects" / "subject_01"
+    folder.mkdir(parents=True)
+    np.savetxt(folder / "BVP.csv", SyntheticPerson.numbered(0).samples(2))
+    assert load_dataset("campanella", tmp_path).sessions[0].motion is None
+    (folder / "ACC.csv").write_text(header + "32,32,32\n" + "0,-32,64\n" * 32 + "64,0,0\n" * 40)
+    motion = load_dataset("campanella", tmp_path).sessions[0].motion
+    assert motion.between(0, 1).tolist() == [[0, -0.5, 1]] * 32
+    assert motion.between(1, 9).tolist() == [[1, 0, 0]] * 32
+
+
+def test_an_accelerometers_start_time_is_never_read_as_a_sample(tmp_path):
+    (tmp_path / "ACC.csv").write_text("sep=,\n" + "1675144125," * 3 + "\n32,32,32\n0,0,64\n")
+    with pytest.raises(InputError, match="other header rows"):
+        read_empatica_motion(tmp_path / "ACC.csv")

@@ -58,6 +58,7 @@ def test_the_report_counts_every_trial_refusal_and_failure(out):
     assert keys["probes_that_sign"] == pytest.approx((1 - keys["false_rejects"]) * 12 / 16)
     assert keys["false_accepts"] < 0.5 < keys["probes_that_sign"]
     assert max(report["eer"]["value"], report["baseline"]["eer"]["value"]) < 0.35
+    assert report["adapted"]["eer"]["value"] < 0.35
     assert [length["seconds"] for length in report["probe_lengths"]] == [7, 10, 20, 30]
     assert "78 people" in report["warnings"]["too_few_for_0_1_percent"]
 
@@ -91,6 +92,7 @@ def test_a_browser_draws_the_page_from_the_one_file_and_names_stay_text(out, tmp
     assert (seen["outside"], seen["overflow"]) == (0, False)
     assert f"folder/{MARKUP}" in seen["text"]
     assert "Equal error rate" in seen["text"]
+    assert "Adapted on other people" in seen["text"]
 
 
 def test_it_says_who_the_model_has_seen_and_can_leave_them_out(folder, tmp_path, capsys):

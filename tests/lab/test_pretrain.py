@@ -84,3 +84,12 @@ def test_an_interrupted_run_goes_on_where_it_stopped(dataset, tmp_path, monkeypa
     assert "Going on from step 2" in notes
     assert "isn't calibrated" in notes
     assert not list(tmp_path.iterdir())
+
+
+def test_whoever_the_start_held_out_stays_out(dataset):
+    earlier = dataset.people[2:4]
+    start = Checkpoint({}, {"held_out": earlier}, 0.9)
+    for seed in range(3):
+        trained, held_out = run._split(dataset, start, run.PretrainingSettings(1, 0.3, seed))
+        assert held_out.people == earlier
+        assert not set(earlier) & set(trained.people)

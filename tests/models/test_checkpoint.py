@@ -72,7 +72,9 @@ def test_no_bundled_checkpoint_saw_or_was_calibrated_on_a_test_person(shared, na
     manifest = Checkpoint.load(name).manifest
     used = {*manifest["people"], *manifest["calibration"]["people"]}
     assert not used & load_dataset("bidmc", shared / "data").test_people
-    assert not any(person.startswith(("aist/", "tbme/")) for person in used)
+    assert not any(
+        person.startswith(("aist/", "tbme/", "cogwear/", "galaxyppg/")) for person in used
+    )
     assert not set(manifest["people"]) & set(manifest["calibration"]["people"])
     assert any(person.startswith("bidmc/") for person in used) == (name == "shipped")
 

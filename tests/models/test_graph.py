@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import onnx
 import pytest
@@ -13,6 +15,13 @@ from bioauth_models.export import to_onnx
 from bioauth_models.network import PulseNetwork
 
 people = st.integers(0, 200).map(SyntheticPerson.numbered)
+
+
+@pytest.fixture(scope="module")
+def first_release():
+    """One set of weights, in that release's graph and in today's."""
+    folder = Path(__file__).parents[1] / "fixtures" / "model-v1"
+    return Model.load(folder / "model.onnx"), Model(to_onnx(Checkpoint.load(folder)))
 
 
 def run(samples, rate=64.0):
@@ -90,3 +99,12 @@ def test_a_flat_or_tiny_input_gives_no_beats_and_no_error(length):
     output = run(np.ones(length))
     assert (output.quality, len(output.beats)) == (0, 0)
     assert np.isfinite(output.embedding).all()
+
+
+@given(people, st.sampled_from([25, 29.97, 64, 125]), st.sampled_from([0, 0.3, 3]))
+def test_the_graph_gives_what_the_first_releases_did(first_release, person, rate, noise):
+    samples = person.samples(10, rate=rate)
+    samples += noise * np.random.default_rng(0).normal(size=len(samples))
+    then, now = (model.run(samples, rate) for model in first_release)
+    for name in ("embedding", "quality", "beats", "beat_times", "beat_kept", "polarity"):
+        np.testing.assert_allclose(getattr(now, name), getattr(then, name), atol=2e-4)

@@ -49,4 +49,9 @@ def read_empatica_motion(path: Path) -> Motion:
     # One of Campanella's files has no start times, so its rates were the row skipped.
     if (counts[:1] == _EMPATICA_MOTION_RATE).all():
         counts = counts[1:]
+    # The sensor's range is ±2 g, so a larger number is a start time below some added row.
+    if not (counts.size and np.abs(counts).max() <= 2 * _EMPATICA_COUNTS_PER_G):
+        raise InputError(
+            f"{path} is empty, or has other header rows than Empatica writes. Download it again."
+        )
     return Motion(counts / _EMPATICA_COUNTS_PER_G, _EMPATICA_MOTION_RATE)

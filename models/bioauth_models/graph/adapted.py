@@ -1,5 +1,6 @@
 """Adding an adaptation to the end of an ONNX model. It needs no torch."""
 
+import math
 from typing import Any
 
 import onnx
@@ -59,7 +60,7 @@ def add_adaptation(embedding: Value, adaptation: Adaptation) -> Value:
     """`Adaptation.apply` as operators, except that an embedding of zeros stays zeros."""
     centred = (embedding - adaptation.mean).reshape(1, -1)
     direction = centred.op("MatMul", adaptation.whitening).reshape(-1).unit()
-    scaled = direction * (1 - CONSTANT_SHARE) ** 0.5
-    adapted = scaled.op("Concat", [CONSTANT_SHARE**0.5], axis=0)
+    scaled = direction * math.sqrt(1 - CONSTANT_SHARE)
+    adapted = scaled.op("Concat", [math.sqrt(CONSTANT_SHARE)], axis=0)
     # Zeros mean that no beat was kept, and must not turn into something that could match.
     return adapted * (embedding * embedding).sum(0, keep=True)

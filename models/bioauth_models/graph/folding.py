@@ -1,5 +1,7 @@
 """Constant folding, which leaves a runtime only the operators that depend on the signal."""
 
+from typing import Any
+
 import onnx
 from onnx import numpy_helper
 from onnx.reference import ReferenceEvaluator
@@ -14,7 +16,7 @@ def fold_constants(graph: onnx.GraphProto) -> None:
     for node in graph.node:
         if all(name in constants for name in node.input):
             inputs = {name: constants[name] for name in node.input}
-            results = ReferenceEvaluator(node, opsets={"": OPSET}).run(None, inputs)
+            results: Any = ReferenceEvaluator(node, opsets={"": OPSET}).run(None, inputs)
             constants.update(zip(node.output, results, strict=True))
         else:
             remaining.append(node)
