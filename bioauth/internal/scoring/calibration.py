@@ -1,4 +1,4 @@
-"""Choosing a threshold for a false-accept rate, and saying how far it can be trusted."""
+"""Choosing a threshold for a false accept rate, and saying how far it can be trusted."""
 
 import math
 from dataclasses import dataclass
@@ -43,7 +43,16 @@ class Calibration:
 
 
 def calibrate(trials: Trials, far: float) -> Calibration:
-    """The lowest threshold that holds `far` on these trials and that key recovery can honour."""
+    """Find the lowest threshold that holds a false accept rate, and that key recovery can honour.
+
+    Args:
+        trials: Scores of people whom the model never saw.
+        far: The false accept rate to hold, as a fraction.
+
+    Raises:
+        InputError: If `far` is out of range, or there are no impostor trials, or two people's
+            recordings are the same.
+    """
     wanted = threshold_at(trials.impostor, checked_target(far))
     if wanted > 1 - 1e-6:
         raise InputError(
@@ -77,7 +86,7 @@ def calibrate(trials: Trials, far: float) -> Calibration:
 def checked_target(far: float) -> float:
     if not 1e-6 <= far <= 0.5:
         raise InputError(
-            f"The false-accept rate is a fraction from 0.000001 to 0.5, not {far}. "
+            f"The false accept rate is a fraction from 0.000001 to 0.5, not {far}. "
             "For 1%, pass 0.01."
         )
     return far

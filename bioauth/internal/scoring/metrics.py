@@ -56,10 +56,12 @@ class ErrorCurve:
 
 
 def equal_error_rate(genuine: ArrayLike, impostor: ArrayLike) -> float:
+    """The EER: the rate at which the false accept and false reject rates meet."""
     return ErrorCurve.of(genuine, impostor).equal_error_rate()
 
 
 def true_accepts_at(genuine: ArrayLike, impostor: ArrayLike, far: float) -> float:
+    """The best true accept rate at a false accept rate of `far` or less."""
     return ErrorCurve.of(genuine, impostor).true_accepts_at(far)
 
 
@@ -72,7 +74,7 @@ def threshold_at(impostor: ArrayLike, far: float) -> float:
 
 def checked_rate(far: float) -> float:
     if not 0 <= far < 1:
-        raise InputError(f"A false-accept rate is a fraction below 1, such as 0.01, not {far}.")
+        raise InputError(f"A false accept rate is a fraction below 1, such as 0.01, not {far}.")
     return far
 
 

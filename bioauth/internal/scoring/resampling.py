@@ -1,7 +1,8 @@
 """Confidence intervals that resample people, since one person's trials aren't independent.
 
-Someone drawn `a` times counts `a` times as a wearer. Their attempts on someone drawn `b` times
-count `a × b` times, so both sides of an impostor pair vary, and nobody is their own impostor.
+Someone drawn `a` times has their genuine trials counted `a` times. Their attempts on someone drawn
+`b` times count `a × b` times, so both sides of an impostor pair vary, and nobody is their own
+impostor.
 """
 
 import math
@@ -72,12 +73,12 @@ class Resampler:
         self, trials: Trials, figures: Sequence[Callable[[ErrorCurve], float]]
     ) -> list[Estimate]:
         """Figures such as the equal error rate, whose threshold each resample finds afresh."""
-        genuine, wearers, _ = _in_order(trials, trials.is_genuine)
-        impostor, attackers, targets = _in_order(trials, trials.is_impostor)
+        genuine, owners, _ = _in_order(trials, trials.is_genuine)
+        impostor, claimants, targets = _in_order(trials, trials.is_impostor)
         whole = ErrorCurve.of(genuine, impostor)
         resampled = []
         for draw in self._draws:
-            own, others = draw[wearers], draw[attackers] * draw[targets]
+            own, others = draw[owners], draw[claimants] * draw[targets]
             if own.any() and others.any():
                 curve = ErrorCurve.of(
                     genuine, impostor, genuine_weights=own, impostor_weights=others
@@ -104,7 +105,7 @@ def compared_pairs(trials: Trials) -> int:
 
 
 def shortfall(trials: Trials, far: float) -> str | None:
-    """Why these trials can't support a false-accept rate of `far`, or None if they can.
+    """Why these trials can't support a false accept rate of `far`, or None if they can.
 
     By the rule of three, that takes 3 / `far` independent trials, and a pair of people gives one.
     """
@@ -113,7 +114,7 @@ def shortfall(trials: Trials, far: float) -> str | None:
         return None
     people = math.ceil((1 + math.sqrt(1 + 8 * needed)) / 2)
     return (
-        f"Too few people to support a false-accept rate of {100 * far:g}%. The "
+        f"Too few people to support a false accept rate of {100 * far:g}%. The "
         f"{len(trials.impostor):,} impostor trials come from {pairs:,} "
         f"{'pair' if pairs == 1 else 'pairs'} of people, and one pair's windows aren't "
         f"independent. That rate takes {needed:,} pairs, or {people:,} people."

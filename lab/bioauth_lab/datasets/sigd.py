@@ -23,7 +23,7 @@ _ANOTHER_DAY = timedelta(hours=24)
 
 
 @dataclass(frozen=True, kw_only=True)
-class VisitSitting(RecordingSession):
+class VisitSession(RecordingSession):
     visit: int
     began: datetime
     """MIMIC shifts each patient's dates, but keeps the time between them."""
@@ -57,7 +57,7 @@ def load(data: Path) -> list[RecordingSession]:
 
 def cross_day(sessions: list[RecordingSession]) -> list[RecordingSession]:
     """A person's first full minute, then the longest span of each later visit on another day."""
-    spans = [each for each in sessions if isinstance(each, VisitSitting)]
+    spans = [each for each in sessions if isinstance(each, VisitSession)]
     spans.sort(key=lambda span: span.began)
     first = next((span for span in spans if span.recording.seconds >= ENROLLMENT_SECONDS), None)
     if first is None:
@@ -111,7 +111,7 @@ def _sessions(record: SigdRecord, folder: Path) -> list[RecordingSession]:
 
 def _session(record: SigdRecord, span: Span, recording: Recording) -> RecordingSession:
     began = record.began + timedelta(seconds=span.start)
-    return VisitSitting(
+    return VisitSession(
         person=person_id(record.subject),
         name=f"visit{record.visit}/{began:%Y-%m-%dT%H:%M:%S}",
         recording=recording,
