@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bioauth.internal.arrays import Floats, Tensors
+from bioauth.internal.errors import MissingExtra
 from bioauth_edge.ledger import Ledger
 from bioauth_edge.policy import Policy
 from bioauth_models.accounting import noise_for
 from bioauth_models.tasks import LocalData, Task
-from bioauth_models.unlearning import get_unlearner
 from bioauth_protocol.erasure_request import ErasureRequest, encode_ascent
 from bioauth_protocol.records import Terms
 from bioauth_protocol.signing import Signer, sign
@@ -45,12 +45,16 @@ def paid_ascent(
 
     It is empty if the recordings never trained, the task has no FedUR, or the reserve is spent.
     """
+    try:  # unlike a plain erasure, this needs torch
+        from bioauth_models.unlearning import get_unlearner
+        from bioauth_models.unlearning.fedur import ascend
+    except ModuleNotFoundError as error:
+        raise MissingExtra("A FedUR ascent", "device") from error
+
     unlearner, noised = get_unlearner(task), asked.noised
     used = {name: each for name, each in asked.recordings.items() if ledger.of(name) and len(each)}
     if unlearner is None or not used or (asked.level == "person" and unlearner.rows(state)):
         return Ascent(), ledger
-    from bioauth_models.unlearning.fedur import ascend  # needs torch, unlike a plain erasure
-
     beats = np.concatenate(list(used.values()))
     whole_person = policy.privacy_unit == "person"
     noise = noise_for(policy.reserve, policy.delta, rounds=unlearner.steps)

@@ -41,7 +41,7 @@ class ScoreBins:
         """`people` are made-up unit embeddings, and `adaptation` is what the model does to them."""
         self._adaptation = adaptation
         self._people = self._adapted(people).astype(np.float32)
-        pairs = (self._people @ self._people.T)[np.triu_indices(len(people), 1)]
+        pairs = (self._people @ self._people.T)[np.tri(len(people), k=-1, dtype=bool)]
         self.edges: Floats = np.minimum(np.quantile(pairs, 1 - _MADE_UP_FARS), _HIGHEST_THRESHOLD)
 
     def genuine(self, wearer: WearerWindows) -> Floats:
