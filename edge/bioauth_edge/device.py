@@ -9,7 +9,7 @@ import numpy as np
 
 from bioauth.internal.arrays import Floats, Ints, Tensors
 from bioauth.internal.errors import InputError
-from bioauth_edge.device_state import Journal, Memory, Outbox, PendingErasure
+from bioauth_edge.device_state import DeviceState, DeviceStore, Outbox, PendingErasure
 from bioauth_edge.erasure_request import Ascent, AscentInput, paid_ascent, signed_request
 from bioauth_edge.ledger import Ledger, Spent, spent
 from bioauth_edge.policy import Policy
@@ -34,36 +34,36 @@ class Device:
     def __init__(
         self, folder: Path, task: Task, policy: Policy, *, clock: Callable[[], float] = time.time
     ) -> None:
-        self._journal = Journal(folder)
+        self._store = DeviceStore(folder)
         self._task, self._policy, self._clock = task, policy, clock
 
     @property
     def head(self) -> Head:
-        """Ask for records from `head.length - 1`: seeing the last one again exposes a fork."""
-        with self._journal.locked() as memory:
-            return _joined(memory)
+        """The verified log's end. Fetch from `head.length - 1`, so that a fork shows."""
+        with self._store.locked() as stored:
+            return _joined(stored)
 
     @property
     def state(self) -> Tensors:
         """The latest model state that this device has verified."""
-        with self._journal.locked() as memory:
-            return self._state(_joined(memory))
+        with self._store.locked() as stored:
+            return self._state(_joined(stored))
 
     @property
     def ledger(self) -> Ledger:
-        with self._journal.locked() as memory:
-            return memory.ledger
+        with self._store.locked() as stored:
+            return stored.ledger
 
     @property
     def is_leaving(self) -> bool:
         """Whether it has asked for itself or its wearer to be forgotten."""
-        with self._journal.locked() as memory:
-            return memory.leaving
+        with self._store.locked() as stored:
+            return stored.leaving
 
     def spent(self, recording: str | None = None) -> Spent:
         """What one recording has been charged, or else every round that the device took part in."""
-        with self._journal.locked() as memory:
-            charges = memory.ledger.device if recording is None else memory.ledger.of(recording)
+        with self._store.locked() as stored:
+            charges = stored.ledger.device if recording is None else stored.ledger.of(recording)
         return spent(charges, self._policy.delta)
 
     def spent_in_period(self) -> Spent:
@@ -74,19 +74,19 @@ class Device:
     def join(self, message: bytes, key: Signer) -> bytes:
         """Trust the invite's federation, and return the request to send. The ledger stays."""
         invite = decode(Invite, message)
-        with self._journal.locked() as memory:
-            if memory.head is None or memory.head.federation != invite.federation:
-                if memory.asked:
+        with self._store.locked() as stored:
+            if stored.head is None or stored.head.federation != invite.federation:
+                if stored.asked:
                     raise Refused(
                         "erasure_pending", "Finish 'bioauth forget' in the old federation."
                     )
-                memory = Memory(ledger=memory.ledger, head=Head(federation=invite.federation))
+                stored = DeviceState(ledger=stored.ledger, head=Head(federation=invite.federation))
             name = digest(key.public_key)
-            leaving = memory.leaving and memory.id == name
-            memory = replace(memory, label=invite.label, id=name, leaving=leaving)
+            leaving = stored.leaving and stored.id == name
+            stored = replace(stored, label=invite.label, id=name, leaving=leaving)
             if invite.helpers is not None:
-                memory = replace(memory, helpers=invite.helpers)
-            self._journal.save(memory)
+                stored = replace(stored, helpers=invite.helpers)
+            self._store.save(stored)
         return join_request(invite, key)
 
     def follow(self, lines: Iterable[bytes], fetch: Fetch) -> None:
@@ -94,26 +94,26 @@ class Device:
 
         A missing attachment is forgiven only if `lines` go on to a state to restart from.
         """
-        with self._journal.locked() as before:
-            memory, head, missing = self._stamped(before), _joined(before), None
+        with self._store.locked() as before:
+            stored, head, missing = self._stamped(before), _joined(before), None
             try:
                 for record in unseen(head, lines):
                     earlier, head = head, advance(head, record)
-                    if isinstance(record, Upgrade) and memory.helpers is None:
-                        memory = replace(memory, helpers=tuple(each.id for each in head.helpers))
+                    if isinstance(record, Upgrade) and stored.helpers is None:
+                        stored = replace(stored, helpers=tuple(each.id for each in head.helpers))
                     if isinstance(record, Erasure):
-                        memory = self._collect(memory, record)
+                        stored = self._collect(stored, record)
                     if missing and not is_restart(record):
                         continue
                     missing = self._take(earlier, head, record, fetch)
                     if not missing:
-                        outbox = memory.outbox if _is_for(memory.outbox, head) else None
-                        memory = replace(memory, head=head, outbox=outbox)
+                        outbox = stored.outbox if _is_for(stored.outbox, head) else None
+                        stored = replace(stored, head=head, outbox=outbox)
                 if missing:
                     raise missing
             finally:
-                if memory != before:
-                    self._journal.save(memory)
+                if stored != before:
+                    self._store.save(stored)
 
     def forget(
         self,
@@ -129,14 +129,14 @@ class Device:
 
         The beats are used only for a FedUR ascent, which `fedur` or `noised=False` asks for.
         """
-        with self._journal.locked() as memory:
-            head, ledger = _joined(memory), memory.ledger
+        with self._store.locked() as stored:
+            head, ledger = _joined(stored), stored.ledger
             fresh = {
                 name: each for name, each in recordings.items() if name not in ledger.forgotten
             }
-            if memory.leaving or (level == "recordings" and not fresh):
+            if stored.leaving or (level == "recordings" and not fresh):
                 return
-            if memory.id not in (None, digest(key.public_key)):
+            if stored.id not in (None, digest(key.public_key)):
                 raise Refused("not_joined", "Another key joined. Ask the operator to forget it.")
             ascent = Ascent()
             if head.state and (fedur or not noised):
@@ -147,33 +147,33 @@ class Device:
             request, message = signed_request(head.federation, level, ascent, key)
             leaves = level != "recordings"
             # Leaving covers every recording, and a revoked key's other requests would be refused.
-            earlier = () if leaves else memory.asked
+            earlier = () if leaves else stored.asked
             changed = replace(
-                memory,
+                stored,
                 ledger=replace(ledger, forgotten=(*ledger.forgotten, *fresh)),
-                asked=(*earlier, PendingErasure(request.order, self._journal.files.put(message))),
+                asked=(*earlier, PendingErasure(request.order, self._store.files.put(message))),
             )
-            self._journal.save(replace(changed, leaving=True, outbox=None) if leaves else changed)
+            self._store.save(replace(changed, leaving=True, outbox=None) if leaves else changed)
 
     def requests(self) -> list[bytes]:
         """The erasure requests whose record the log hasn't shown yet. Send them until it has."""
-        with self._journal.locked() as memory:
-            return [self._journal.files.get(asked.message) for asked in memory.asked]
+        with self._store.locked() as stored:
+            return [self._store.files.get(asked.message) for asked in stored.asked]
 
     def leave(self) -> None:
         """Drop the model and all else but the ledger."""
-        with self._journal.locked() as memory:
-            self._journal.save(Memory(ledger=memory.ledger))
+        with self._store.locked() as stored:
+            self._store.save(DeviceState(ledger=stored.ledger))
 
     def check_plan(self, recordings: Iterable[str]) -> list[str]:
         """Which recordings the open round would use. Call it before asking the wearer to unlock."""
-        with self._journal.locked() as memory:
-            return self._affordable(memory, recordings)
+        with self._store.locked() as stored:
+            return self._affordable(stored, recordings)
 
     def pending(self) -> bytes | None:
         """The update already encrypted for the open round, to send again with no unlock."""
-        with self._journal.locked() as memory:
-            return self._journal.files.get(memory.outbox.update) if memory.outbox else None
+        with self._store.locked() as stored:
+            return self._store.files.get(stored.outbox.update) if stored.outbox else None
 
     def contribute(
         self,
@@ -189,20 +189,20 @@ class Device:
         `recordings` maps each recording's id, which must stay the same for life, to its beats,
         oldest first. A round is charged and encrypted once: later calls return the same bytes.
         """
-        with self._journal.locked() as memory:
-            if memory.outbox:
-                return self._journal.files.get(memory.outbox.update)
-            head = _joined(memory)
+        with self._store.locked() as stored:
+            if stored.outbox:
+                return self._store.files.get(stored.outbox.update)
+            head = _joined(stored)
             plan = head.open_plan()
             head.edge_key(edge)
-            names = self._affordable(memory, recordings)
+            names = self._affordable(stored, recordings)
             round_key = fetch_checked(fetch, plan.encryption_key)
 
             beats, sessions = _batch([recordings[name] for name in names], plan.terms.sampling_rate)
             baseline = plan.recipe.baseline
             data = LocalData(
                 beats,
-                np.full(len(beats), row_of(memory.label, head.removed)),
+                np.full(len(beats), row_of(stored.label, head.removed)),
                 anchor,
                 plan.weight_of(digest(key.public_key)),
                 sessions,
@@ -210,9 +210,9 @@ class Device:
             )
             values, report = self._privatise(self._state(head), plan, data)
             update = make_update(plan, values, round_key, signer=key, edge=edge, report=report)
-            outbox = Outbox(plan.id, self._journal.files.put(update))
-            ledger = memory.ledger.charged(plan.terms, names)
-            self._journal.save(self._stamped(replace(memory, ledger=ledger, outbox=outbox)))
+            outbox = Outbox(plan.id, self._store.files.put(update))
+            ledger = stored.ledger.charged(plan.terms, names)
+            self._store.save(self._stamped(replace(stored, ledger=ledger, outbox=outbox)))
             return update
 
     def confirm(self, message: bytes) -> None:
@@ -230,43 +230,43 @@ class Device:
         try:
             if isinstance(record, Result) and record.opening:
                 state = check_result(self._state(head), head.open_plan(), record, fetch)
-                self._journal.files.put(encode_state(state))
+                self._store.files.put(encode_state(state))
             elif following.state != head.state or is_restart(record):  # follows from no sum
-                self._journal.files.put(fetch_checked(fetch, following.state))
+                self._store.files.put(fetch_checked(fetch, following.state))
         except Refused as refusal:
             if refusal.code != "missing_attachment":
                 raise
             return refusal
         return None
 
-    def _collect(self, memory: Memory, erasure: Erasure) -> Memory:
-        waiting = tuple(asked for asked in memory.asked if asked.order != erasure.order)
-        if waiting != memory.asked:
-            self._journal.keep(erasure)
-        return replace(memory, asked=waiting)
+    def _collect(self, stored: DeviceState, erasure: Erasure) -> DeviceState:
+        waiting = tuple(asked for asked in stored.asked if asked.order != erasure.order)
+        if waiting != stored.asked:
+            self._store.keep_record(erasure)
+        return replace(stored, asked=waiting)
 
     def _state(self, head: Head) -> Tensors:
         if not head.state:
             raise Refused("log_gap", "The device has no model yet. Follow the log first.")
-        return decode_state(self._journal.files.get(head.state))
+        return decode_state(self._store.files.get(head.state))
 
-    def _affordable(self, memory: Memory, recordings: Iterable[str]) -> list[str]:
-        if memory.leaving:
+    def _affordable(self, stored: DeviceState, recordings: Iterable[str]) -> list[str]:
+        if stored.leaving:
             raise Refused("forgotten", "This device has asked to be forgotten, and trains no more.")
         names = list(recordings)
         if not names or not all(map(is_text, names)):
             raise InputError("Training needs recordings, with ids of up to 200 printable letters.")
-        plan = _joined(memory).open_plan()
+        plan = _joined(stored).open_plan()
         if self._clock() > plan.deadline:
             raise Refused("round_closed", f"Round {plan.round}'s deadline has passed.")
         self._policy.check_strategy(plan.recipe)
-        self._policy.check_protection(plan, memory.helpers)
-        if memory.id:
-            plan.weight_of(memory.id)
-        return self._policy.affordable(plan.terms, memory.ledger, names, now=self._clock())
+        self._policy.check_protection(plan, stored.helpers)
+        if stored.id:
+            plan.weight_of(stored.id)
+        return self._policy.affordable(plan.terms, stored.ledger, names, now=self._clock())
 
-    def _stamped(self, memory: Memory) -> Memory:
-        return replace(memory, ledger=self._policy.stamped(memory.ledger, self._clock()))
+    def _stamped(self, stored: DeviceState) -> DeviceState:
+        return replace(stored, ledger=self._policy.stamped(stored.ledger, self._clock()))
 
     def _privatise(self, state: Tensors, plan: Plan, data: LocalData) -> tuple[Ints, bytes]:
         """The noised integers to encrypt, and the noised report."""
@@ -281,10 +281,10 @@ def join_request(invite: Invite, key: Signer) -> bytes:
     return encode(sign(JoinRequest(invite=invite.id, key=key.public_key, mac=mac), key))
 
 
-def _joined(memory: Memory) -> Head:
-    if memory.head is None:
+def _joined(stored: DeviceState) -> Head:
+    if stored.head is None:
         raise Refused("not_joined", "This device is in no federation. Join one with an invite.")
-    return memory.head
+    return stored.head
 
 
 def _is_for(outbox: Outbox | None, head: Head) -> bool:

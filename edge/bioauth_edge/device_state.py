@@ -1,4 +1,4 @@
-"""A device's memory on disk. One file is replaced at each change, so a change is all or nothing."""
+"""A device's state on disk. One file is replaced at each change, so a change is all or nothing."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -33,7 +33,7 @@ class PendingErasure:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Memory(Message):
+class DeviceState(Message):
     TYPE = "device"
     ledger: Ledger = field(default_factory=Ledger)
     head: Head | None = None
@@ -47,36 +47,36 @@ class Memory(Message):
     """Pinned by the invite, or else by the log's upgrade. None in an unprotected federation."""
 
 
-class Journal:
+class DeviceStore:
     def __init__(self, folder: Path) -> None:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._file = folder / "device.json"
         self._erasures = folder / "erasures"
         self._lock = FileLock(folder / "device.lock")
         self.files = Attachments(folder / "files")
-        """The model state and unsent messages. One counts only once the memory names it."""
+        """The model state and unsent messages. One counts only once the state names it."""
 
     @contextmanager
-    def locked(self) -> Iterator[Memory]:
+    def locked(self) -> Iterator[DeviceState]:
         with self._lock:
             yield self._load()
 
-    def save(self, memory: Memory) -> None:
-        write_atomically(self._file, encode(memory), private=True)
-        state = [memory.head.state] if memory.head else []
-        update = [memory.outbox.update] if memory.outbox else []
-        self.files.keep_only([*state, *update, *(asked.message for asked in memory.asked)])
+    def save(self, stored: DeviceState) -> None:
+        write_atomically(self._file, encode(stored), private=True)
+        state = [stored.head.state] if stored.head else []
+        update = [stored.outbox.update] if stored.outbox else []
+        self.files.keep_only([*state, *update, *(asked.message for asked in stored.asked)])
 
-    def keep(self, erasure: Erasure) -> None:
-        """Names sort by time."""
+    def keep_record(self, erasure: Erasure) -> None:
+        """Store an erasure's signed record for the wearer, under a name that sorts by time."""
         name = f"{erasure.time:016}-{erasure.index:010}.json"
         write_atomically(self._erasures / name, encode(erasure) + b"\n")
 
-    def _load(self) -> Memory:
+    def _load(self) -> DeviceState:
         if not self._file.exists():
-            return Memory()
+            return DeviceState()
         try:
-            return decode(Memory, self._file.read_bytes(), limit=_MAX_BYTES)
+            return decode(DeviceState, self._file.read_bytes(), limit=_MAX_BYTES)
         except Refused as error:
             raise StateError(
                 f"{self._file} is damaged or from a newer bioauth. It holds the privacy ledger: "

@@ -13,7 +13,7 @@ from bioauth.internal.errors import BioAuthError, InputError
 from bioauth.internal.files import write_atomically
 from bioauth.internal.model import Model
 from bioauth_edge.device import Device
-from bioauth_edge.membership import Home, Membership
+from bioauth_edge.membership import MemberPaths, Membership
 from bioauth_edge.policy import Policy
 from bioauth_edge.roaming import RoamingClient
 from bioauth_edge.training_data import StoredBeats
@@ -38,22 +38,24 @@ class _DeferredTask:
         return getattr(get_task(self.name), attribute)
 
 
-class Link:
-    def __init__(self, home: Home, membership: Membership, client: RoamingClient) -> None:
-        self._home, self._membership, self._client = home, membership, client
+class EdgeClient:
+    """Carries one device's messages to and from its edge server, and installs releases."""
+
+    def __init__(self, paths: MemberPaths, membership: Membership, client: RoamingClient) -> None:
+        self._paths, self._membership, self._client = paths, membership, client
         self.policy = Policy(**asdict(membership.limits))
-        self.device = Device(home.folder, cast(Task, _DeferredTask(membership.task)), self.policy)
+        self.device = Device(paths.folder, cast(Task, _DeferredTask(membership.task)), self.policy)
         self._notified = ""
         self.installed = False
-        """Whether this link has installed a model."""
+        """Whether this client has installed a model."""
 
     def catch_up(self) -> None:
         """Verify every record that is new, and install the model that the log has released."""
         self._client.catch_up(lambda: self.device.head.length, self._follow)
         self._client.settle(self.device.head)
         # A store has one model, so its wearers are all inside a staged rollout or all outside.
-        first = min(each.device for each in [self._membership, *self._home.others()])
-        wanted, path = self.device.head.model_for(first), self._home.model
+        first = min(each.device for each in [self._membership, *self._paths.others()])
+        wanted, path = self.device.head.model_for(first), self._paths.model
         if wanted and not (path.exists() and digest(path.read_bytes()) == wanted):
             data = fetch_checked(self._client.attachment, wanted)
             Model(data, name="The federation's model")  # an unreadable one mustn't replace ours
@@ -77,10 +79,10 @@ class Link:
         if self._membership.acknowledged != plan.id:
             update = self.device.pending() or self._encrypt(plan, entries, unlock)
             self.device.confirm(self._client.send_update(detach(Receipt, update)[0].edge, update))
-            with self._home.locked():
-                current = self._home.membership()
+            with self._paths.locked():
+                current = self._paths.membership()
                 if current and current.device == self._membership.device:
-                    self._home.save(replace(current, acknowledged=plan.id))
+                    self._paths.save(replace(current, acknowledged=plan.id))
         return plan
 
     def result_of(self, plan: Plan) -> Result | None:
@@ -103,12 +105,12 @@ class Link:
     def _decline(self, entries: Sequence[StoredBeats], refusal: Refused) -> None:
         """Tell the operator why rounds are empty, but not which of the owner's limits refused."""
         if refusal.code not in ("round_closed", "not_selected", "quarantined", "forgotten"):
-            write_atomically(self._home.declined, _fingerprint(entries), private=True)
+            write_atomically(self._paths.declined, _fingerprint(entries), private=True)
             self._notify("budget_spent" if refusal.code == "budget_spent" else "policy")
 
     def _declined(self, entries: Sequence[StoredBeats]) -> bool:
         """Whether the last plan was declined, and no recording has come or gone since."""
-        path = self._home.declined
+        path = self._paths.declined
         return path.exists() and path.read_bytes() == _fingerprint(entries)
 
     def _notify(self, code: str) -> None:
@@ -145,7 +147,7 @@ class Link:
         except Refused as refusal:
             self._decline(entries, refusal)
             raise
-        self._home.declined.unlink(missing_ok=True)
+        self._paths.declined.unlink(missing_ok=True)
         anchor = np.concatenate([entry.anchor for entry in entries if entry.id in used])
         with unlock() as key:
             return self.device.contribute(

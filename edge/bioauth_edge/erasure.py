@@ -10,14 +10,14 @@ import numpy as np
 
 from bioauth import Authenticator
 from bioauth.internal.errors import BioAuthError, InputError, UnknownUser
-from bioauth_edge.membership import Home, Membership
+from bioauth_edge.membership import MemberPaths, Membership
 from bioauth_edge.training_data import StoredBeats, TrainingData
 from bioauth_protocol.erasure_record import describe, read_erasure
 from bioauth_protocol.http.address import checked_url
 from bioauth_protocol.wire import digest
 
 if TYPE_CHECKING:
-    from bioauth_edge.edge_client import Link, Unlock
+    from bioauth_edge.edge_client import EdgeClient, Unlock
 
 
 @dataclass(frozen=True)
@@ -36,18 +36,18 @@ class ErasureReport:
     record: Path | None
 
 
-def routed(home: Home, via: str | None) -> Membership | None:
+def routed(paths: MemberPaths, via: str | None) -> Membership | None:
     """The membership, pointed at `via` if that is given. The log's signatures vouch for any URL."""
-    membership = home.membership()
+    membership = paths.membership()
     if membership is None or via is None:
         return membership
     url = checked_url(via)
-    home.routes.unlink(missing_ok=True)  # or the client would start from a remembered address
+    paths.routes.unlink(missing_ok=True)  # or the client would start from a remembered address
     return replace(membership, url=url)
 
 
 def sign_request(
-    link: "Link",
+    edge_client: "EdgeClient",
     entries: Sequence[StoredBeats],
     unlock: "Unlock",
     *,
@@ -57,7 +57,7 @@ def sign_request(
     noised: bool,
 ) -> None:
     """Sign the request and keep it, unless that was done before. It needs no network."""
-    device, held = link.device, {entry.id: entry for entry in entries}
+    device, held = edge_client.device, {entry.id: entry for entry in entries}
     ledger = device.ledger
     if unknown := [name for name in ids if name not in held and not ledger.knows(name)]:
         raise InputError(
@@ -69,7 +69,7 @@ def sign_request(
         return
     if fedur or not noised:
         with suppress(BioAuthError):  # an ascent from an older model is better than none
-            link.catch_up()
+            edge_client.catch_up()
     beats = {name: held[name].beats if name in held else np.zeros(0) for name in names}
     anchors = [held[name].anchor for name in names if name in held]
     with unlock() as key:
@@ -77,26 +77,34 @@ def sign_request(
         device.forget(level, beats, anchor=anchor, key=key, fedur=fedur, noised=noised)
 
 
-def erase_locally(link: "Link", home: Home, auth: Authenticator, user: str) -> None:
+def erase_locally(
+    edge_client: "EdgeClient", paths: MemberPaths, auth: Authenticator, user: str
+) -> None:
     """Delete what the requests so far cover. The ledger stays, and holds no signal."""
-    with suppress(UnknownUser), home.locked():
+    with suppress(UnknownUser), paths.locked():
         public_key = auth.public_key(user)
-        membership = home.membership()
+        membership = paths.membership()
         if membership is None or digest(public_key) != membership.device:
             return  # the wearer has enrolled again since
-        if link.device.is_leaving:
+        if edge_client.device.is_leaving:
             auth.remove(user)
         else:
-            training_data = TrainingData(home.training, auth._verifier.store.secret, public_key)
+            training_data = TrainingData(paths.training, auth._verifier.store.secret, public_key)
             training_data.remove(
-                [name for name in training_data.ids() if name in link.device.ledger.forgotten]
+                [
+                    name
+                    for name in training_data.ids()
+                    if name in edge_client.device.ledger.forgotten
+                ]
             )
 
 
-def wait_for_record(link: "Link", home: Home, polls: Iterable[None]) -> ErasureReport:
+def wait_for_record(
+    edge_client: "EdgeClient", paths: MemberPaths, polls: Iterable[None]
+) -> ErasureReport:
     """Send the requests, and follow the log until their records come or `polls` run out."""
-    device = link.device
-    if problem := link.send_requests():
+    device = edge_client.device
+    if problem := edge_client.send_requests():
         kept = (
             "The request is signed and kept, but hasn't arrived. Repeat this to send it: that "
             "needs no key. If the servers have moved, name one with --via URL."
@@ -104,13 +112,13 @@ def wait_for_record(link: "Link", home: Home, polls: Iterable[None]) -> ErasureR
         return ErasureReport("unsent", f"{problem} {kept}", None)
     for _ in polls:
         if device.requests():
-            link.catch_up()
+            edge_client.catch_up()
         if not device.requests():
             if device.is_leaving:
-                with home.locked():
-                    home.leave()
+                with paths.locked():
+                    paths.leave()
                 device.leave()
-            return report(home)
+            return report(paths)
     text = (
         "The central server has the request, and signs its record when the open round ends. "
         "Repeat this to collect the record."
@@ -118,8 +126,8 @@ def wait_for_record(link: "Link", home: Home, polls: Iterable[None]) -> ErasureR
     return ErasureReport("waiting", text, None)
 
 
-def report(home: Home) -> ErasureReport:
+def report(paths: MemberPaths) -> ErasureReport:
     """The latest erasure whose record has come."""
-    if not (records := home.records()):
+    if not (records := paths.records()):
         raise InputError("These recordings were erased before, and their record isn't here.")
     return ErasureReport("done", describe(read_erasure(records[-1])), records[-1])

@@ -1,4 +1,4 @@
-"""Knowing a signal that was offered before, so that it can't buy a second privacy budget.
+"""Recognising a signal that was added before, so that it can't get a second privacy budget.
 
 Each peak and trough is marked by a keyed hash of the samples that follow it, scaled to their own
 range. A copy that was renamed, trimmed, rescaled, flipped or joined to others keeps its marks.

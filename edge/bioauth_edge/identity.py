@@ -1,4 +1,4 @@
-"""The device's side of the identity check: an embedding, paid for and then noised."""
+"""The device's side of the identity check: a noised embedding, charged to the budget."""
 
 import time
 from dataclasses import asdict, replace
@@ -7,9 +7,9 @@ from bioauth import Recording
 from bioauth.internal.authentication import PulseVerifier, analyse_probe
 from bioauth.internal.files import write_atomically
 from bioauth.internal.model import Model
-from bioauth_edge.device_state import Journal
+from bioauth_edge.device_state import DeviceStore
 from bioauth_edge.ledger import with_round
-from bioauth_edge.membership import Home, Membership
+from bioauth_edge.membership import MemberPaths, Membership
 from bioauth_edge.policy import Policy
 from bioauth_models.accounting import noise_for
 from bioauth_protocol.errors import Refused
@@ -21,7 +21,7 @@ ACCOUNT = "identity"
 
 
 def paid_embedding(
-    home: Home,
+    paths: MemberPaths,
     membership: Membership,
     verifier: PulseVerifier,
     user: str,
@@ -31,9 +31,9 @@ def paid_embedding(
     policy = Policy(**asdict(membership.limits))
     noise = noise_for(epsilon, policy.delta, rounds=1)
     terms = Terms(noise=noise, min_cohort=1, sampling_rate=1, privacy_unit="person", max_norm=1)
-    journal = Journal(home.folder)
-    with journal.locked() as memory:
-        ledger = memory.ledger
+    store = DeviceStore(paths.folder)
+    with store.locked() as stored:
+        ledger = stored.ledger
         earlier = ledger.of(ACCOUNT)
         if policy.privacy_unit == "person":
             earlier = policy.current_charges(ledger, time.time())
@@ -43,17 +43,17 @@ def paid_embedding(
                 f"An identity check at ε = {epsilon:g} would take the wearer past their budget "
                 f"of {policy.epsilon:g}. A login without the check needs none.",
             )
-        model = _first_model(home, membership, verifier.model)
+        model = _first_model(paths, membership, verifier.model)
         embedding = analyse_probe(model, probe, verifier.store.read(user).channel).embedding
-        journal.save(
-            replace(memory, ledger=policy.stamped(ledger.charged(terms, [ACCOUNT]), time.time()))
+        store.save(
+            replace(stored, ledger=policy.stamped(ledger.charged(terms, [ACCOUNT]), time.time()))
         )
     return [int(value) for value in noised(embedding, noise)]
 
 
-def _first_model(home: Home, membership: Membership, current: Model) -> Model:
+def _first_model(paths: MemberPaths, membership: Membership, current: Model) -> Model:
     """The edge server keeps a key's first embedding, and only the same network can match it."""
-    path = home.folder / f"identity-{membership.device[:8].hex()}.onnx"
+    path = paths.folder / f"identity-{membership.device[:8].hex()}.onnx"
     if not path.exists():
         write_atomically(path, current.data, private=True)
     return Model.load(path)

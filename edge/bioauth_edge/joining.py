@@ -9,9 +9,9 @@ from typing import Any
 from bioauth.internal.errors import InputError
 from bioauth_edge.consent import record_consent, statement
 from bioauth_edge.device import join_request
-from bioauth_edge.device_state import Journal
-from bioauth_edge.edge_client import Link, Unlock
-from bioauth_edge.membership import Home, Limits, Membership
+from bioauth_edge.device_state import DeviceStore
+from bioauth_edge.edge_client import EdgeClient, Unlock
+from bioauth_edge.membership import Limits, MemberPaths, Membership
 from bioauth_edge.policy import TIERS, Policy
 from bioauth_edge.roaming import RoamingClient, reachable_url
 from bioauth_models.tasks import TASKS
@@ -54,7 +54,7 @@ def helper_ids(names: Sequence[str]) -> tuple[bytes, ...]:
 
 
 def join(
-    home: Home,
+    paths: MemberPaths,
     token: InviteToken,
     choice: PolicyChoice,
     *,
@@ -64,7 +64,7 @@ def join(
 ) -> None:
     """Nothing is sent until the wearer agrees, and nothing is kept until the key is admitted."""
     invite = decode(Invite, token.invite)
-    if any(other.federation != invite.federation for other in home.others()):
+    if any(other.federation != invite.federation for other in paths.others()):
         raise InputError(
             "Another wearer in this store is in a different federation, and a store has one "
             "model. Use a store for each federation.",
@@ -84,8 +84,8 @@ def join(
         if confirm is not None and not confirm(text):
             raise Refused("no_consent", "The wearer didn't agree. Nothing was sent or changed.")
         with unlock() as key:
-            _register(home, client, invite, membership, key)
-            record_consent(home.consents, membership, text, key, confirmed=confirm is not None)
+            _register(paths, client, invite, membership, key)
+            record_consent(paths.consents, membership, text, key, confirmed=confirm is not None)
 
 
 def _task_of(client: Client, invite: Invite) -> str:
@@ -100,25 +100,25 @@ def _task_of(client: Client, invite: Invite) -> str:
 
 
 def _register(
-    home: Home, client: Client, invite: Invite, membership: Membership, key: Signer
+    paths: MemberPaths, client: Client, invite: Invite, membership: Membership, key: Signer
 ) -> None:
-    earlier = home.membership()
+    earlier = paths.membership()
     same = earlier and (earlier.federation, earlier.device) == (
         invite.federation,
         membership.device,
     )
-    with RoamingClient(home, membership) as roaming:
-        device = Link(home, membership, roaming).device
+    with RoamingClient(paths, membership) as roaming:
+        device = EdgeClient(paths, membership, roaming).device
     try:
         client.send("POST", "/v1/joins", join_request(invite, key))
     except Refused as refusal:
         # That is how a central server of release 0.1 answers a device that moves.
         if not (same and refusal.code == "known_key" and not device.head.protected):
             raise
-    with home.locked():
+    with paths.locked():
         if same and membership.task == "roster":  # a person keeps their row
-            with Journal(home.folder).locked() as memory:
-                invite = replace(invite, label=memory.label)
+            with DeviceStore(paths.folder).locked() as stored:
+                invite = replace(invite, label=stored.label)
         device.join(encode(invite), key)
-        home.routes.unlink(missing_ok=True)
-        home.save(membership)
+        paths.routes.unlink(missing_ok=True)
+        paths.save(membership)

@@ -15,14 +15,14 @@ from bioauth.internal.authentication import borrowed_key
 from bioauth.internal.errors import BioAuthError, InputError, NotRecognized, UnknownUser
 from bioauth.internal.keys import sign_reserved
 from bioauth_edge import erasure, joining
-from bioauth_edge.device_state import Journal
-from bioauth_edge.edge_client import Link, Unlock
+from bioauth_edge.device_state import DeviceStore
+from bioauth_edge.edge_client import EdgeClient, Unlock
 from bioauth_edge.erasure import ErasureReport
 from bioauth_edge.fingerprints import SeenSignals
 from bioauth_edge.genuine_beats import genuine_beats
 from bioauth_edge.identity import paid_embedding
 from bioauth_edge.ledger import spent
-from bioauth_edge.membership import Home, Membership
+from bioauth_edge.membership import MemberPaths, Membership
 from bioauth_edge.policy import Policy
 from bioauth_edge.polling import Backoff, deadline_after, is_temporary, polls
 from bioauth_edge.roaming import RoamingClient
@@ -111,9 +111,9 @@ class Member:
             raise InputError("Pass the Authenticator in which the wearer is enrolled.")
         self._auth, self._user, self._verifier = authenticator, user, authenticator._verifier
         store = self._verifier.store
-        self._home = Home(store._folder, store.secret, user)
+        self._paths = MemberPaths(store._folder, store.secret, user)
         # Being forgotten erases the enrolment first, and the record has yet to be collected.
-        if not (self._home.membership() or self._home.records()):
+        if not (self._paths.membership() or self._paths.records()):
             authenticator.public_key(user)
 
     @property
@@ -124,12 +124,12 @@ class Member:
     @property
     def model(self) -> Path | None:
         """The model that the federation has released, if any. A new `Authenticator` opens it."""
-        return self._home.model if self._home.model.exists() else None
+        return self._paths.model if self._paths.model.exists() else None
 
     @property
     def consent(self) -> Path | None:
         """The signed record of what the wearer last agreed to by joining, as JSON, if any."""
-        return max(self._home.consents.glob("*.json"), default=None)
+        return max(self._paths.consents.glob("*.json"), default=None)
 
     def join(
         self,
@@ -193,7 +193,7 @@ class Member:
         )
         token, device = InviteToken.from_text(invite), bytes.fromhex(self.id)
         unlock = partial(self._unlock, probe, recovery_code, key)
-        joining.join(self._home, token, choice, device=device, unlock=unlock, confirm=confirm)
+        joining.join(self._paths, token, choice, device=device, unlock=unlock, confirm=confirm)
         return self.sync()
 
     def add_recording(
@@ -229,9 +229,9 @@ class Member:
             with self._unlock(None, recovery_code, key):
                 pass
         found = genuine_beats(self._verifier, self._user, recording, vouched=vouched)
-        home, secret = self._home, self._verifier.store.secret
+        paths, secret = self._paths, self._verifier.store.secret
         with self._training_data() as training_data:
-            seen = SeenSignals(home.shared / "seen", secret, bytes.fromhex(home.folder.name))
+            seen = SeenSignals(paths.shared / "seen", secret, bytes.fromhex(paths.folder.name))
             name, now = seen.identify(recording, found.channel), time.time()
             training_data.put(StoredBeats(name, found.anchor, found.beats, now, now + days * _DAY))
         return name
@@ -242,10 +242,10 @@ class Member:
         Returns:
             Each recording with what it has spent, oldest first.
         """
-        entries, membership = self._entries(), self._home.membership()
+        entries, membership = self._entries(), self._paths.membership()
         delta = membership.limits.delta if membership else Policy.delta
-        with Journal(self._home.folder).locked() as memory:
-            costs = [spent(memory.ledger.of(entry.id), delta) for entry in entries]
+        with DeviceStore(self._paths.folder).locked() as stored:
+            costs = [spent(stored.ledger.of(entry.id), delta) for entry in entries]
         return [
             TrainingRecording(each.id, len(each.beats), each.expires, c.epsilon, c.local_epsilon)
             for each, c in zip(entries, costs, strict=True)
@@ -280,11 +280,13 @@ class Member:
             Refused: The wearer is in no federation, or the log doesn't verify.
             BioAuthError: No edge server answers (`unreachable`).
         """
-        with self._link() as link:
+        with self._edge_client() as edge_client:
             self._entries()  # so that expired data goes even if the device never trains
-            link.catch_up()
-            link.send_requests()
-            return _report(link, "synced", f"Verified {link.device.head.length} records.")
+            edge_client.catch_up()
+            edge_client.send_requests()
+            return _report(
+                edge_client, "synced", f"Verified {edge_client.device.head.length} records."
+            )
 
     def train(
         self,
@@ -314,8 +316,10 @@ class Member:
             BioAuthError: No edge server answers (`unreachable`).
         """
         deadline = deadline_after(wait)
-        with self._link() as link:
-            return self._train(link, partial(self._unlock, probe, recovery_code, key), deadline)
+        with self._edge_client() as edge_client:
+            return self._train(
+                edge_client, partial(self._unlock, probe, recovery_code, key), deadline
+            )
 
     def follow(
         self,
@@ -359,17 +363,17 @@ class Member:
             unlock = self._unlock_by_probes(probe)
         stop, backoff, earlier = stop or threading.Event(), Backoff(1.0, interval), None
         while not stop.is_set():
-            with self._link() as link:
+            with self._edge_client() as edge_client:
                 try:
                     if when():
-                        report = self._train(link, unlock, deadline=0)
+                        report = self._train(edge_client, unlock, deadline=0)
                     else:
-                        report = _report(link, "paused", "Waiting for the app's conditions.")
+                        report = _report(edge_client, "paused", "Waiting for the app's conditions.")
                 except BioAuthError as error:
                     wrong_code = recovery_code is not None and isinstance(error, NotRecognized)
                     if wrong_code or not is_temporary(error):
                         raise
-                    report = _report(link, "paused", str(error))
+                    report = _report(edge_client, "paused", str(error))
             yield report
             if (report.status, report.round) != earlier:
                 backoff.reset()
@@ -419,17 +423,23 @@ class Member:
         deadline = deadline_after(wait)
         if level not in LEVELS or (level == "recordings") != bool(ids):
             raise InputError("Forget 'recordings', with their ids, or a 'device' or a 'person'.")
-        home = self._home
-        if home.membership() is None and home.records() and not self._is_enrolled():
-            return erasure.report(home)
-        with self._link(erasure.routed(home, via)) as link:
-            if not link.device.is_leaving:
+        paths = self._paths
+        if paths.membership() is None and paths.records() and not self._is_enrolled():
+            return erasure.report(paths)
+        with self._edge_client(erasure.routed(paths, via)) as edge_client:
+            if not edge_client.device.is_leaving:
                 unlock = partial(self._unlock, probe, recovery_code, key)
                 erasure.sign_request(
-                    link, self._entries(), unlock, level=level, ids=ids, fedur=fedur, noised=noised
+                    edge_client,
+                    self._entries(),
+                    unlock,
+                    level=level,
+                    ids=ids,
+                    fedur=fedur,
+                    noised=noised,
                 )
-            erasure.erase_locally(link, home, self._auth, self._user)
-            return erasure.wait_for_record(link, home, polls(deadline))
+            erasure.erase_locally(edge_client, paths, self._auth, self._user)
+            return erasure.wait_for_record(edge_client, paths, polls(deadline))
 
     def login(
         self,
@@ -467,41 +477,43 @@ class Member:
         with self._unlock(probe, recovery_code, key) as unlocked:
             if identity_epsilon is not None and probe is not None:
                 embedding = paid_embedding(
-                    self._home, membership, self._verifier, self._user, probe, identity_epsilon
+                    self._paths, membership, self._verifier, self._user, probe, identity_epsilon
                 )
             signature = sign_reserved(unlocked, login_message(audience, challenge, embedding))
         proof: dict[str, object] = {"device": self.id, "signature": signature.hex()}
         return proof if embedding is None else {**proof, "embedding": embedding}
 
-    def _train(self, link: Link, unlock: Unlock, deadline: float) -> TrainingReport:
-        link.send_requests()
+    def _train(self, edge_client: EdgeClient, unlock: Unlock, deadline: float) -> TrainingReport:
+        edge_client.send_requests()
         for _ in polls(deadline):
-            link.catch_up()
+            edge_client.catch_up()
             try:
-                plan = link.take_part(self._entries(), unlock)
+                plan = edge_client.take_part(self._entries(), unlock)
                 break
             except Refused as refusal:
                 if refusal.code not in _NOT_NOW:
                     raise
                 reason = _why_not_now(refusal)
         else:
-            return _report(link, "no_round", reason)
+            return _report(edge_client, "no_round", reason)
 
         for _ in polls(deadline):
-            link.catch_up()
-            if result := link.result_of(plan):
+            edge_client.catch_up()
+            if result := edge_client.result_of(plan):
                 break
         else:
-            return _report(link, "sent", f"The edge server holds round {plan.round}'s update.")
-        if link.device.head.erased > plan.index:
+            return _report(
+                edge_client, "sent", f"The edge server holds round {plan.round}'s update."
+            )
+        if edge_client.device.head.erased > plan.index:
             text = f"Round {plan.round} has ended, and an erasure has since deleted its sum."
-            return _report(link, "sent", text, plan.round)
+            return _report(edge_client, "sent", text, plan.round)
         if result.opening is None:
             text = f"Round {plan.round} ended with no cohort counted. The model is unchanged."
-            return _report(link, "no_sum", text, plan.round)
+            return _report(edge_client, "no_sum", text, plan.round)
         devices = result.opening.devices
         text = f"Verified round {plan.round}, a sum of {devices} updates."
-        return _report(link, "verified", text, plan.round, devices)
+        return _report(edge_client, "verified", text, plan.round, devices)
 
     @contextmanager
     def _unlock(
@@ -550,7 +562,7 @@ class Member:
             return False
 
     def _membership(self) -> Membership:
-        membership = self._home.membership()
+        membership = self._paths.membership()
         if membership is None or membership.device.hex() != self.id:
             raise Refused(
                 "not_joined", "This wearer's key is in no federation. Join with an invite."
@@ -558,16 +570,16 @@ class Member:
         return membership
 
     @contextmanager
-    def _link(self, membership: Membership | None = None) -> Iterator[Link]:
+    def _edge_client(self, membership: Membership | None = None) -> Iterator[EdgeClient]:
         membership = membership or self._membership()
-        with RoamingClient(self._home, membership) as client:
-            yield Link(self._home, membership, client)
+        with RoamingClient(self._paths, membership) as client:
+            yield EdgeClient(self._paths, membership, client)
 
     @contextmanager
     def _training_data(self) -> Iterator[TrainingData]:
         public_key = self._auth.public_key(self._user)
-        with self._home.locked():
-            yield TrainingData(self._home.training, self._verifier.store.secret, public_key)
+        with self._paths.locked():
+            yield TrainingData(self._paths.training, self._verifier.store.secret, public_key)
 
     def _entries(self) -> list[StoredBeats]:
         with self._training_data() as training_data:
@@ -581,21 +593,25 @@ def _why_not_now(refusal: Refused) -> str:
 
 
 def _report(
-    link: Link, status: Status, message: str, number: int | None = None, devices: int = 0
+    edge_client: EdgeClient,
+    status: Status,
+    message: str,
+    number: int | None = None,
+    devices: int = 0,
 ) -> TrainingReport:
-    device, total = link.device, link.device.spent()
+    device, total = edge_client.device, edge_client.device.spent()
     units = {charge.terms.privacy_unit for charge in device.ledger.device}
-    whole_person = (units or {link.policy.privacy_unit}) == {"person"}
+    whole_person = (units or {edge_client.policy.privacy_unit}) == {"person"}
     return TrainingReport(
         status,
         message,
         device.head.round if number is None else number,
         devices,
-        link.installed,
+        edge_client.installed,
         total.epsilon,
         total.local_epsilon,
         privacy_unit="person" if whole_person else "beat",
         person_epsilon=total.person_epsilon,
         period_epsilon=device.spent_in_period().epsilon,
-        renewal_days=link.policy.renewal_days,
+        renewal_days=edge_client.policy.renewal_days,
     )

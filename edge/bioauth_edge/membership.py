@@ -17,7 +17,7 @@ _MEMBERSHIP_FILE = "membership.json"
 
 @dataclass(frozen=True, kw_only=True)
 class Limits:
-    """The owner's policy, whole, so that a later release's tiers can't loosen it."""
+    """The owner's policy as it is stored: every value, so that new defaults can't loosen it."""
 
     epsilon: float
     local_epsilon: float
@@ -44,7 +44,9 @@ class Membership(Message):
     """The last plan for which the edge server signed that it holds this device's update."""
 
 
-class Home:
+class MemberPaths:
+    """Where in a store one wearer's membership, training data and records are."""
+
     def __init__(self, store: Path, secret: bytes, user: str) -> None:
         self.shared = layout.federation_folder(store)
         """What all of a store's wearers have in common: the model, and which signals were seen."""

@@ -33,7 +33,7 @@ class Policy:
     min_cohort: int = 10
     """Also the least effective cohort: the device never holds a larger share of a sum's weight."""
     max_cohort: int = MAX_MIN_COHORT
-    """The largest k believed: each device's own noise shrinks as k grows."""
+    """The largest k accepted: each device's own noise shrinks as k grows."""
     reveals: str = "sites"
     """The most that a strategy may publish: 'totals', each of the 'sites', or 'devices'."""
     min_helpers: int = 0
@@ -61,7 +61,7 @@ class Policy:
             raise InputError("Only a person's budget renews. A recording's lasts for its life.")
 
     def for_adapting(self) -> "Policy":
-        """The same ε for a whole person, renewing, and with any k up to the largest believed."""
+        """The same ε for a whole person, renewing, and with any k up to the largest there is."""
         share = noise_for(self.epsilon, self.delta, rounds=1) / math.sqrt(MAX_WIDE_MIN_COHORT)
         return replace(
             self,
@@ -81,7 +81,7 @@ class Policy:
 
     @property
     def reserve(self) -> float:
-        """The ε held back for being forgotten. It comes on top, so no round can spend it."""
+        """The ε for a FedUR ascent. It comes on top of the budget, so no round can spend it."""
         return max(self.epsilon / 2, MIN_EPSILON)
 
     def check_strategy(self, recipe: Recipe) -> None:

@@ -15,7 +15,7 @@ from urllib.parse import urlsplit
 
 from bioauth.internal.errors import BioAuthError, InputError
 from bioauth.internal.files import write_atomically
-from bioauth_edge.membership import Home, Membership
+from bioauth_edge.membership import MemberPaths, Membership
 from bioauth_protocol.chain import Head
 from bioauth_protocol.errors import Refused
 from bioauth_protocol.http.address import checked_url, is_loopback
@@ -43,8 +43,8 @@ class _Routes(Message):
 class RoamingClient(Client):
     """Unlike a plain client, it is for one thread."""
 
-    def __init__(self, home: Home, membership: Membership) -> None:
-        self._home, self._device = home, membership.device
+    def __init__(self, paths: MemberPaths, membership: Membership) -> None:
+        self._paths, self._device = paths, membership.device
         self._own = Address(membership.edge, membership.url)
         self._routes = self._load(membership.federation)
         self._active: set[bytes] | None = None
@@ -140,22 +140,22 @@ class RoamingClient(Client):
             self._save(replace(self._routes, detour=found, detour_began=int(time.time())))
             return
         self._own = found
-        with self._home.locked():
-            current = self._home.membership()
+        with self._paths.locked():
+            current = self._paths.membership()
             if current and current.device == self._device:
-                self._home.save(replace(current, edge=found.edge, url=found.url))
+                self._paths.save(replace(current, edge=found.edge, url=found.url))
         self._save(replace(self._routes, detour=None, detour_began=0))
 
     def _load(self, federation: bytes) -> _Routes:
         with suppress(FileNotFoundError, Refused):  # the next sync brings the addresses again
-            routes = decode(_Routes, self._home.routes.read_bytes())
+            routes = decode(_Routes, self._paths.routes.read_bytes())
             if routes.federation == federation:
                 return routes
         return _Routes(federation=federation)
 
     def _save(self, routes: _Routes) -> None:
         if routes != self._routes:
-            write_atomically(self._home.routes, encode(routes), private=True)
+            write_atomically(self._paths.routes, encode(routes), private=True)
         self._routes = routes
 
 

@@ -102,7 +102,7 @@ def test_a_device_catches_up_and_spends_nothing_on_a_round_that_would_refuse_it(
     with refused("revoked_key"):
         ada.member.train(ada.probe)
     assert ada.member.sync().epsilon == 0
-    with ada.member._link() as link:
+    with ada.member._edge_client() as link:
         assert link.device.head == site.central.head
 
 
@@ -201,7 +201,7 @@ def test_a_rollback_takes_a_device_back_to_an_earlier_state(site, ada):
     model = Model.load().data
     site.central.publish(Rollback(release=0, state=start, model=digest(model)), model)
     site.relay.step()
-    with ada.member._link() as link:
+    with ada.member._edge_client() as link:
         assert digest(encode_state(link.device.state)) != start
         link.catch_up()
         assert digest(encode_state(link.device.state)) == start

@@ -56,7 +56,7 @@ def join(site, member, edge="edge-1", **options):
 
 
 def home_of(member):
-    return member._home.membership().edge
+    return member._paths.membership().edge
 
 
 def test_a_device_takes_a_detour_but_never_counts_twice_in_a_round(site, ada, monkeypatch):
@@ -105,7 +105,7 @@ def test_a_device_asks_the_central_server_when_every_edge_server_is_new(site, ad
     site.central.rotate_key()
     new = site.add_edge("new")
     ada.sync()
-    assert ada._home.membership().url == new.url
+    assert ada._paths.membership().url == new.url
 
 
 def test_a_leaving_device_delivers_its_request_through_another_edge_server(site, ada):
@@ -125,7 +125,7 @@ def test_no_signed_address_draws_a_device_from_a_working_edge_server(site, ada):
     site.open()
     other.relay.step()
     site.central_serving.close()
-    with roaming.RoamingClient(ada._home, ada._home.membership()) as client:
+    with roaming.RoamingClient(ada._paths, ada._paths.membership()) as client:
         client.settle(site.edge.head)
         key = ServerKey()
         forged = Invite(federation=site.central.federation, id=bytes(16), secret=bytes(32))
@@ -137,20 +137,20 @@ def test_no_signed_address_draws_a_device_from_a_working_edge_server(site, ada):
 @pytest.mark.parametrize("flaw", ["unsigned", "older", "foreign"])
 def test_a_device_keeps_only_the_central_servers_latest_addresses(site, ada, flaw):
     join(site, ada)
-    kept, sound = ada._home.routes.read_bytes(), decode(AddressList, site.central.addresses())
+    kept, sound = ada._paths.routes.read_bytes(), decode(AddressList, site.central.addresses())
     changes = {"older": {"issued": 0}, "foreign": {"federation": bytes(32)}}.get(flaw, {})
     offered = replace(sound, **{"edges": (), "issued": sound.issued + 1, **changes})
     key = site.edge._key if flaw == "unsigned" else site.central._keys.signing
     Path(site.folder, "edge", "addresses.json").write_bytes(encode(sign(offered, key)))
     ada.sync()
-    assert ada._home.routes.read_bytes() == kept
+    assert ada._paths.routes.read_bytes() == kept
 
 
 def test_no_address_takes_a_device_off_tls_or_to_its_own_loopback(site, ada):
     join(site, ada)
     own = Address(site.edge.id, "https://own.example.org")
     urls = ["https://other.example.org", "http://plain.example.org", "https://127.0.0.1", "ftp://x"]
-    with roaming.RoamingClient(ada._home, replace(ada._home.membership(), url=own.url)) as client:
+    with roaming.RoamingClient(ada._paths, replace(ada._paths.membership(), url=own.url)) as client:
         edges = tuple(Address(digest(url.encode()), url) for url in urls)
         addresses = replace(client._routes.addresses, edges=edges)
         client._routes = replace(client._routes, addresses=addresses)

@@ -8,7 +8,7 @@ import pytest
 
 from bioauth import Recording
 from bioauth_edge.fingerprints import SeenSignals
-from bioauth_edge.membership import Home
+from bioauth_edge.membership import MemberPaths
 from bioauth_edge.training_data import TrainingData
 from bioauth_protocol.http.invite_token import InviteToken
 from bioauth_protocol.http.report import EdgeReport
@@ -31,7 +31,7 @@ def stored(tmp_path):
 
 
 def test_a_members_files(stored, tmp_path):
-    home = Home(tmp_path, SECRET, "ada")
+    home = MemberPaths(tmp_path, SECRET, "ada")
     assert (home.membership().url, home.membership().limits.epsilon) == ("https://edge.example", 2)
     (entry,) = TrainingData(home.folder / "training", SECRET, bytes.fromhex(stored["key"])).entries(
         1.5

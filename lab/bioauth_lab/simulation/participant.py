@@ -8,7 +8,7 @@ from pathlib import Path
 from bioauth import Authenticator, LockedOut, NotRecognized, SignalError, UnlockedKey
 from bioauth.internal.model import Model
 from bioauth_edge.device import Device
-from bioauth_edge.device_state import Journal
+from bioauth_edge.device_state import DeviceStore
 from bioauth_edge.ledger import Spent
 from bioauth_edge.policy import Policy
 from bioauth_lab.simulation.cautions import ClampCounter
@@ -49,7 +49,7 @@ class Participant:
         self.person = person
         self.device = Device(folder / "federation", task, policy)
         self.unlocks: Counter[str] = Counter()
-        self._task, self._journal = task, Journal(folder / "federation")
+        self._task, self._store = task, DeviceStore(folder / "federation")
         self._authenticator = Authenticator(folder / "wearers", model=model)
         self._recovery_code = self._authenticator.enroll(_USER, person.enrollment).recovery_code
         self._probes = itertools.cycle(person.probes)
@@ -65,9 +65,9 @@ class Participant:
 
     def adopt(self, head: Head, snapshot: LogSnapshot) -> None:
         """Copy the log position that another new device verified. A real device never would."""
-        with self._journal.locked() as memory:
-            self._journal.files.put(snapshot.attachments.get(head.state))
-            self._journal.save(replace(memory, head=head))
+        with self._store.locked() as stored:
+            self._store.files.put(snapshot.attachments.get(head.state))
+            self._store.save(replace(stored, head=head))
 
     def update(self, snapshot: LogSnapshot, edge: bytes) -> bytes:
         self.follow(snapshot)

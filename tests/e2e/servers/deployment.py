@@ -10,7 +10,7 @@ import numpy as np
 
 from bioauth import Authenticator, Recording
 from bioauth.internal.synthetic import SyntheticPerson
-from bioauth_edge.device_state import Journal
+from bioauth_edge.device_state import DeviceStore
 from bioauth_edge.member import Member
 from bioauth_protocol.http.client import Client
 from bioauth_protocol.messages import Cohort, Receipt
@@ -148,7 +148,7 @@ class Wearer:
             return attach(sign(receipt, signer or key), payload)
 
     def memory(self):
-        with Journal(self.member._home.folder).locked() as memory:
+        with DeviceStore(self.member._paths.folder).locked() as memory:
             return memory
 
     def rounds_charged(self):

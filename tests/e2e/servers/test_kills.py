@@ -37,7 +37,7 @@ HELPER_STAGES = {
     "before sending the mask": Kill("after", f"{HELPER}:HelperServer.answer"),
 }
 DEVICE_STAGES = {
-    "taking the plan": Kill("before", "bioauth_edge.device_state:Journal.save"),
+    "taking the plan": Kill("before", "bioauth_edge.device_state:DeviceStore.save"),
     "encrypting": Kill("after", f"{DEVICE}:make_update"),
     "after the charge": Kill("after", f"{DEVICE}:Device.contribute"),
     "before the acknowledgement": Kill("before", f"{DEVICE}:Device.confirm"),
@@ -92,7 +92,7 @@ def test_a_device_killed(fleet, stage):
 
 
 def test_a_device_killed_while_it_steps_its_model(fleet):
-    kill = Kill("before", "bioauth_edge.device_state:Journal.save")
+    kill = Kill("before", "bioauth_edge.device_state:DeviceStore.save")
     with one_whole_round(fleet):
         fleet.play_round()
         doomed = fleet.processes.start("train", *fleet.wearers[0].options, hooks=[kill])

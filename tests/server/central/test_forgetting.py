@@ -147,7 +147,7 @@ def test_a_request_can_be_delivered_when_no_known_server_is_left(tmp_path, monke
     with closing(Site(tmp_path, "--manual")) as site:
         site.start()
         leaver = site.new_wearer().join(site.invite()["token"])
-        leaver.member._home.routes.unlink()  # as on a device that last synced under release 0.1
+        leaver.member._paths.routes.unlink()  # as on a device that last synced under release 0.1
         site.edges[0].process.kill()
         monkeypatch.setattr("bioauth_protocol.http.client._FIRST_WAIT", 0.001)
         forget = ("forget", "device", *leaver.options[:3])

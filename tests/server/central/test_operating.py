@@ -70,7 +70,7 @@ def validation(tmp_path_factory):
 def installed(site, wearer):
     site.settle()
     wearer.member.sync()
-    return Model.load(wearer.member._home.model)
+    return Model.load(wearer.member._paths.model)
 
 
 def test_status_and_metrics_agree_with_the_devices_own_ledger(site):
