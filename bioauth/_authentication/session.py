@@ -7,7 +7,7 @@ back, and reports what they gave. The same calls in the same order always give t
 import math
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -23,12 +23,22 @@ _STIRRING = 0.03
 _MOVING = 0.1
 """Enough to bend a usable one."""
 
-# Scores and distances of `Tracker`. A contact sensor makes a swap unlikely, so it takes more.
-_CHANGE_ALONE = 1.0
-_CHANGE_WITH_CONTACT = 1.2
-_FAMILIAR_ALONE = 0.9
-_FAMILIAR_WITH_CONTACT = 1.0
-_DOUBT, _DOUBT_SECONDS = 0.7, 10.0
+
+class _Sensitivity(NamedTuple):
+    """In the scores and distances of `Tracker`."""
+
+    change: float
+    """A higher score pauses the session."""
+    memory_exponent: float
+    familiar: float
+    """A pulse that comes back this close ends that pause."""
+
+
+_ALONE = _Sensitivity(1.1, 0.05, 1.25)
+_WITH_CONTACT = _Sensitivity(1.3, 0.14, 1.2)
+"""A contact sensor makes a swap unlikely, so it takes more to suspect one."""
+_FAMILIAR_AFTER_MOTION = 1.5
+_DOUBT, _DOUBT_SECONDS = 0.85, 10.0
 _RETURN_WINDOWS = 3
 _PAUSE_SECONDS = 60.0
 _RUN_BREAK_SECONDS = 45.0
@@ -133,7 +143,6 @@ class Observation:
 class _Session:
     origin: Origin
     began: Moment
-    tracker: Tracker
     pulse_at: Moment
     """When the pulse, the contact sensor or the PIN last spoke for the wearer."""
     proven_at: Moment
@@ -170,6 +179,8 @@ class SessionMachine:
         self._limits = limits
         self._threshold = threshold
         self._session: _Session | None = None
+        self._tracker = Tracker(threshold)
+        """It outlives a session: the wearer's last hour is still theirs after a PIN."""
         self._attempt: _Attempt | None = None
         self._newly_worn = True
         self._resume_tries = _RESUME_TRIES if resumable else 0
@@ -200,8 +211,7 @@ class SessionMachine:
         return now.since(session.matched) if session and session.matched else None
 
     def recent_pulse(self) -> Floats | None:
-        session = self._session
-        return unit(session.tracker.recent()) if session and len(session.tracker) else None
+        return unit(self._tracker.recent()) if self._session and self._tracker.run_length else None
 
     # What happens between windows
 
@@ -211,10 +221,8 @@ class SessionMachine:
         session = self._begin("pin", now)
         session.learning_since = self._heard = self._signal_at = now
         self._pulseless_seconds, self._repeats = 0.0, 0
-        if earlier:
-            session.tracker = earlier.tracker
-            session.tracker.start_run()
-            session.matched = None if earlier.paused else earlier.matched
+        if earlier and not earlier.paused:
+            session.matched = earlier.matched
 
     def contact(self, *, on_wrist: bool) -> None:
         """The contact sensor's report."""
@@ -290,7 +298,8 @@ class SessionMachine:
     # In a session
 
     def _begin(self, origin: Origin, now: Moment) -> _Session:
-        self._session = _Session(origin, now, Tracker(self._threshold), now, now)
+        self._session = _Session(origin, now, now, now)
+        self._tracker.start_run()
         self._attempt, self._resume_tries, self._newly_worn = None, 0, False
         self.status = Status.VERIFIED
         return self._session
@@ -300,7 +309,7 @@ class SessionMachine:
         session.checked_at = session.judged_at = seen.at.stream
         self._heard = seen.at
         if seen.embedding is not None:
-            session.tracker.add(seen.embedding, seen.quality)
+            self._tracker.add(seen.embedding, seen.quality)
         return session
 
     def _end_if_too_old(self, now: Moment) -> None:
@@ -359,19 +368,21 @@ class SessionMachine:
     def _pause(self, session: _Session, status: Status, now: Moment) -> None:
         session.paused, session.returning, session.learning_since = now, [], None
         self.status = status
-        if not len(session.tracker):
+        if not len(self._tracker):
             self.end(status)  # There is no pulse yet to know the wearer by.
 
     def _follow(self, session: _Session, seen: Observation, embedding: Floats) -> list[Request]:
-        tracker, now = session.tracker, seen.at
-        familiar = _FAMILIAR_WITH_CONTACT if seen.contact else _FAMILIAR_ALONE
+        tracker, now = self._tracker, seen.at
+        sensitivity = _WITH_CONTACT if seen.contact else _ALONE
         if session.paused:
+            suspected = self.status is Status.ANOTHER_WEARER or session.change > _DOUBT
+            familiar = sensitivity.familiar if suspected else _FAMILIAR_AFTER_MOTION
             session.returning = [*session.returning, embedding][-_RETURN_WINDOWS:]
             if tracker.unfamiliarity(session.returning) > familiar:
                 return []
             session.paused, self.status = None, Status.VERIFIED
-        elif seen.motion > _MOVING and len(tracker):
-            if not seen.contact and tracker.unfamiliarity([embedding]) > _CHANGE_ALONE:
+        elif seen.motion > _MOVING and tracker.run_length:
+            if not seen.contact and tracker.unfamiliarity([embedding]) > _FAMILIAR_AFTER_MOTION:
                 self._wait_for_pulse(session, seen)
                 return []
             session.pulse_at, session.moving_seconds = now, 0.0
@@ -381,8 +392,8 @@ class SessionMachine:
             tracker.start_run()
         session.pulse_at, session.moving_seconds, session.judged_at = now, 0.0, now.stream
         tracker.add(embedding, seen.quality)
-        session.change, doubtful = tracker.change()
-        if session.change > (_CHANGE_WITH_CONTACT if seen.contact else _CHANGE_ALONE):
+        session.change, doubtful = tracker.change(sensitivity.memory_exponent)
+        if session.change > sensitivity.change:
             tracker.drop(doubtful)
             self._pause(session, Status.ANOTHER_WEARER, now)
             session.returning = [embedding]

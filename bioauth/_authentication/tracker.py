@@ -16,8 +16,9 @@ _STRADDLING = 2
 """Windows that a swap can mix. They count on neither side."""
 
 # A distance says less with a short memory, a noisy pulse or poor windows.
-_USUAL_MEMORY, _MEMORY_EXPONENT = 100, 0.08
-_USUAL_JITTER, _JITTER_EXPONENT, _JITTER_RANGE, _JITTER_WINDOWS = 0.9, 0.2, (0.3, 1.5), 12
+_USUAL_MEMORY = 100
+_USUAL_JITTER, _JITTER_EXPONENT, _JITTER_RANGE, _JITTER_WINDOWS = 0.9, 0.3, (0.3, 1.5), 12
+_FEWEST_JITTERS = 2
 _USUAL_QUALITY, _QUALITY_SLOPE = 0.8, 0.5
 
 
@@ -38,6 +39,10 @@ class Tracker:
     def __len__(self) -> int:
         return len(self._windows)
 
+    @property
+    def run_length(self) -> int:
+        return len(self) - self._run_start
+
     def add(self, embedding: Floats, quality: float) -> None:
         windows = self._windows
         windows.append(np.asarray(embedding, dtype=np.float64) / self._unit)
@@ -55,21 +60,25 @@ class Tracker:
         """Take the next window on trust: only a change after it counts."""
         self._run_start = len(self)
 
-    def change(self) -> tuple[float, int]:
-        """How unlike the past the newest windows are, and how many of them are in doubt."""
+    def change(self, memory_exponent: float) -> tuple[float, int]:
+        """How unlike the past the newest windows are, and how many of them are in doubt.
+
+        The larger `memory_exponent`, the more a young session is forgiven.
+        """
         best = 0.0, 0
         for span, weight in _SPANS.items():
             if len(self) - span <= self._run_start:
                 break
             past = max(len(self) - span - _STRADDLING, self._run_start + 1)
             distance = self._distance(_mean(self._windows[-span:]), past)
-            score = weight * distance * self._confidence(past, span)
+            memory = (past / _USUAL_MEMORY) ** memory_exponent
+            score = weight * distance * memory * self._confidence(past, span)
             best = max(best, (score, len(self) - past))
         return best
 
     def unfamiliarity(self, embeddings: list[Floats]) -> float:
         """How far the mean of `embeddings` is from the nearest that is remembered."""
-        return self._distance(_mean(embeddings) / self._unit, len(self)) if len(self) else 0.0
+        return self._distance(_mean(embeddings) / self._unit, len(self))
 
     def drop(self, count: int) -> None:
         """Forget the newest windows, which may be another person's."""
@@ -79,20 +88,21 @@ class Tracker:
 
     def recent(self) -> Floats:
         """The mean of the newest few embeddings."""
-        return _mean(self._windows[-min(_SPANS) :]) * self._unit
+        return _mean(self._windows[-min(*_SPANS, self.run_length) :]) * self._unit
 
     def _distance(self, mean: Floats, past: int) -> float:
         offsets = self._means[:past] - mean
         return math.sqrt(np.einsum("ij,ij->i", offsets, offsets).min())
 
     def _confidence(self, past: int, span: int) -> float:
-        jitters = self._jitters[max(2, past - _JITTER_WINDOWS) : past] or [_USUAL_JITTER]
+        jitters = self._jitters[max(2, past - _JITTER_WINDOWS) : past]
+        if len(jitters) < _FEWEST_JITTERS:
+            jitters = [min(self._jitters[2:])]  # The least, since a swap raises the others.
         low, high = _JITTER_RANGE
         jitter = min(max(sum(jitters) / len(jitters), low), high)
         quality = sum(self._qualities[-span:]) / span
         return float(
-            (past / _USUAL_MEMORY) ** _MEMORY_EXPONENT
-            * (_USUAL_JITTER / jitter) ** _JITTER_EXPONENT
+            (_USUAL_JITTER / jitter) ** _JITTER_EXPONENT
             * math.exp(_QUALITY_SLOPE * (quality - _USUAL_QUALITY))
         )
 

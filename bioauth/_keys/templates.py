@@ -11,7 +11,7 @@ CONFIRMATIONS = 3
 """Strict matches that admit a template, and matches that retire an earlier model."""
 STRICT_SHARE = 0.8
 """A strict match lies within this share of the threshold's angle."""
-POOLED_SHARE = 0.85
+POOLED_SHARE = 0.8
 """The share for a monitor's pooled windows, which get several looks in one attempt."""
 _NARROWING_EXPONENT = 0.1
 _SAME_DAY_SECONDS = 12 * 3600

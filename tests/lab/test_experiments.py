@@ -46,7 +46,7 @@ def test_swaps_are_noticed_only_because_the_monitor_tracks_the_wearer(monkeypatc
     assert results["stranger", "monitor", "swaps"] == 2
     assert results["stranger", "monitor", "noticed_within_30s"] == 1
     assert results["own-pulse", "monitor", "false_locks"] == 0
-    monkeypatch.setattr(Tracker, "change", lambda _: (0.0, 0))
+    monkeypatch.setattr(Tracker, "change", lambda *_: (0.0, 0))
     assert measured("swaps", *people)["stranger", "monitor", "noticed_within_30s"] == 0
 
 
