@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from bioauth._signal.channels import FLAG_ROLES
 from bioauth._signal.columns import as_columns, as_floats
-from bioauth._signal.context import motion_in_g, skin_contact
+from bioauth._signal.context import ambient_light, motion_in_g, skin_contact
 from bioauth._signal.names import Role, role_of
 from bioauth._signal.recording import Recording
 from bioauth.internal.arrays import Bools, Floats
@@ -46,7 +46,7 @@ def read_chunk(chunk: Chunk) -> Samples:
     named = hasattr(chunk, "keys") or getattr(getattr(chunk, "dtype", None), "names", None)
     if named:
         return _from_columns(as_columns(chunk))
-    values = _numbers(chunk, "samples")
+    values = as_floats(chunk, "samples")
     if values.ndim > 1:
         # A short chunk's shape can't tell its samples from its channels.
         raise InputError("Push several channels as a dict by name, not as a 2-D array.")
@@ -63,6 +63,8 @@ def read_motion(motion: ArrayLike) -> Floats:
 
 
 def read_contact(on_wrist: object, count: int) -> Bools:
+    if isinstance(on_wrist, bool):
+        return np.array([on_wrist])
     flags = np.atleast_1d(np.asarray(on_wrist, dtype=object))
     if flags.shape not in ((1,), (count,)) or not all(flag in (0, 1) for flag in flags):
         raise InputError(
@@ -70,17 +72,6 @@ def read_contact(on_wrist: object, count: int) -> Bools:
             "Leave it out if the device has no contact sensor."
         )
     return flags.astype(np.bool_)
-
-
-def _numbers(values: object, what: str) -> Floats:
-    if isinstance(values, bytes | bytearray) or (
-        isinstance(values, memoryview) and values.itemsize == 1
-    ):
-        raise InputError(
-            f"The {what} are a packet's bytes. Decode them first, for example with "
-            "numpy.frombuffer(packet, dtype)."
-        )
-    return as_floats(values, what)
 
 
 def _sample_fields(packet: Mapping[str, Any]) -> dict[str, Floats]:
@@ -91,7 +82,7 @@ def _sample_fields(packet: Mapping[str, Any]) -> dict[str, Floats]:
         if np.isscalar(value) and role_of(name) in FLAG_ROLES:
             value = [value]
         try:
-            column = _numbers(value, f"samples of {name!r}")
+            column = as_floats(value, f"samples of {name!r}")
             if column.ndim > 1:
                 raise InputError(f"The samples of {name!r} must be one row of numbers.")
             columns[name] = column
@@ -118,8 +109,13 @@ def _sample_fields(packet: Mapping[str, Any]) -> dict[str, Floats]:
 def _from_columns(columns: dict[str, Floats]) -> Samples:
     motion = motion_in_g(columns) if len(columns) >= 3 else None
     contact = skin_contact(columns)
-    kept = {name: values for name, values in columns.items() if role_of(name) not in _IGNORED_ROLES}
-    if all(role_of(name) in FLAG_ROLES for name in kept):
+    ambient = ambient_light(columns) if len(columns) > 1 else None
+    kept = {
+        name: values
+        for name, values in columns.items()
+        if role_of(name) not in _IGNORED_ROLES or values is ambient
+    }
+    if all(role_of(name) in (*FLAG_ROLES, *_IGNORED_ROLES) for name in kept):
         kept = {}  # A packet about the device, with no samples.
     if contact is not None and not kept:
         contact = contact.min(keepdims=True)

@@ -30,6 +30,7 @@ from bioauth._authentication.session import (
 from bioauth._authentication.stream import Contact, Stream, StreamWindow
 from bioauth._authentication.timestamps import STUCK_ADVICE
 from bioauth._authentication.verifier import PulseVerifier
+from bioauth._keys.binding import KnownHashes
 from bioauth._keys.lockout import checked_seconds
 from bioauth._keys.signing import UnlockedKey, require_app_message
 from bioauth._keys.wearer import Wearer
@@ -121,6 +122,7 @@ class Monitor:
         )
         self._repeats = RepeatDetector()
         self._evidence = Evidence()
+        self._known = KnownHashes(verifier.store.secret)
         self._scalar: bytes | None = None
         self._key: UnlockedKey | None = None
         self._saved_at: Moment | None = None
@@ -293,6 +295,7 @@ class Monitor:
         if self._key and not machine.has_session:
             self._key.close()
             self._key = self._scalar = None
+            self._known.clear()
         if self._notifier is None:
             return
         state = self._state(at)
@@ -446,7 +449,7 @@ class Monitor:
             self._hold(scalar)
 
     def _check(self, seen: Observation, probe: Probe) -> None:
-        if not self._verifier.matches(self._wearer, probe):
+        if not self._verifier.matches(self._wearer, probe, self._known):
             return
         self._machine.matched(seen)
         if seen.at.stream - self._taught_at >= _TEACH_EVERY_SECONDS:

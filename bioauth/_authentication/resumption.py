@@ -26,6 +26,7 @@ class Resumption:
         self._verifier, self._store, self._model = verifier, verifier.store, model
         self._user = wearer.name
         self._spent = False
+        self._salt: bytes | None = None
         self.found = found = self._store.read_session(wearer.name)
         self._on_disk = found is not None
         self.age = 0.0
@@ -59,7 +60,9 @@ class Resumption:
     def save(
         self, key: bytes, public_key: bytes, pulse: Floats, origin: Origin, age: float
     ) -> None:
-        helper, _ = bind(pulse, self._store.secret, key)
+        # One salt for the monitor's saves, each of which replaces the last, spares a projection.
+        helper, _ = bind(pulse, self._store.secret, key, salt=self._salt)
+        self._salt = helper.salt
         now = self._verifier.clock()
         saved = SavedSession(helper, self._model.embedding_id, public_key, origin, age, now)
         self.found, self._on_disk = None, True

@@ -42,10 +42,19 @@ class StreamWindow:
         if len(self.times) == 0:
             raise SignalError("No samples came. Check that the sensor is on.", code="flat")
         try:
-            return _without_lost_packets(Recording(self.columns, timestamps=self.times))
+            rate = self._even_rate()
+            stamps = None if rate else self.times
+            return _without_lost_packets(Recording(self.columns, rate, timestamps=stamps))
         except InputError as error:
             # A few stray samples around a dropout give no rate. The next window may.
             raise SignalError(str(error)) from error
+
+    def _even_rate(self) -> float | None:
+        """The rate, if the times are even already and there is no clock to work out."""
+        steps = self.times[1:] - self.times[:-1]
+        if len(steps) == 0 or steps.max() - steps.min() >= 1e-3 * steps[0]:
+            return None
+        return float(f"{len(steps) / (self.times[-1] - self.times[0]):.6g}")
 
 
 @dataclass(frozen=True)
@@ -89,9 +98,11 @@ class Stream:
         if rows is not None and len(rows):
             # A gap before the chunk is no part of its span.
             start = times[0] if len(times) else self.seconds
-            spaced = np.linspace(start, self.seconds + seconds, len(rows), endpoint=False)
-            timed = np.column_stack([times if len(rows) == len(times) else spaced, rows])
-            self._motion = np.concatenate([self._motion, timed[np.isfinite(rows).all(axis=1)]])
+            timed = np.empty((len(rows), 4))
+            timed[:, 1:] = rows
+            step = (self.seconds + seconds - start) / len(rows)
+            timed[:, 0] = times if len(rows) == len(times) else start + step * np.arange(len(rows))
+            self._motion = np.concatenate([self._motion, timed])
         self.seconds += seconds
         return self._events(times, samples.columns, flags)
 
@@ -131,7 +142,7 @@ class Stream:
     def _events(
         self, times: Floats, columns: dict[str, Floats], flags: Bools | None
     ) -> Iterator[StreamWindow | Contact]:
-        changes = () if flags is None else np.flatnonzero(flags[1:] != flags[:-1]) + 1
+        changes = () if flags is None or len(flags) < 2 else np.flatnonzero(np.diff(flags)) + 1
         try:
             for first, last in pairwise([0, *changes, len(times)]):
                 until = float(times[last]) if last < len(times) else self.seconds
@@ -187,6 +198,7 @@ class Stream:
                 if 2 * present[name] >= max(present.values()) or role_of(name) in FLAG_ROLES
             }
         moved = self._motion[slice(*np.searchsorted(self._motion[:, 0], edges)), 1:]
+        moved = moved[np.isfinite(moved).all(axis=1)]
         motion = math.sqrt(moved.var(axis=0).sum()) if len(moved) else 0.0
         contact = self._contact_at > end - WINDOW_SECONDS
         return StreamWindow(end, self._times[first:last], columns, motion, contact)

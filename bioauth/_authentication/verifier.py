@@ -2,13 +2,13 @@
 
 import hmac
 import math
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 
 from bioauth._authentication.probe import Evidence, Probe, Pulse
 from bioauth._keys import templates as rules
-from bioauth._keys.binding import bind, recover
+from bioauth._keys.binding import KnownHashes, bind, recover
 from bioauth._keys.biohash import allowed_errors
 from bioauth._keys.lockout import Instant, Lockout, seconds_to_wait, system_clock
 from bioauth._keys.primitives import derive
@@ -70,14 +70,14 @@ class PulseVerifier:
         share = rules.POOLED_SHARE
         return self._attempt(user, evidence, share, counted=counted, obeys_lockout=True)
 
-    def matches(self, wearer: Wearer, probe: Probe) -> bool:
+    def matches(self, wearer: Wearer, probe: Probe, known: KnownHashes) -> bool:
         """For a caller that already holds the key. Nothing is counted, learned or written."""
         try:
             comparisons = self._comparisons(wearer, probe)
         except (SignalError, ModelError, StoreError):
             return False
         return any(
-            recover(each.template.helper, each.embedding, self.store.secret, each.threshold)
+            known.matches(each.template.helper, each.embedding, each.threshold)
             for each in comparisons
         )
 
@@ -103,9 +103,9 @@ class PulseVerifier:
                 )
             embedding = probe.under(self.model).embedding
             comparisons = self._comparisons(wearer, probe)
-            stored = self._charge(wearer)
-            keys = (self._key_from_strict_windows(each, probe) for each in comparisons)
-            key = next(filter(None, keys), None)
+            with self._charged(wearer) as (stored, _):
+                keys = (self._key_from_strict_windows(each, probe) for each in comparisons)
+                key = next(filter(None, keys), None)
             if key is None:
                 raise NotRecognized(
                     f"A new template needs the recovery code, or {rules.CONFIRMATIONS} or more "
@@ -181,18 +181,19 @@ class PulseVerifier:
         with self.store.locked():
             wearer = self.store.read(user)
             comparisons = self._comparisons(wearer, pulse)
-            stored = self._charge(wearer) if counted else wearer
-            match = self._match(comparisons, share)
-            if match is None:
-                self.save(stored, replace(stored, candidate=None, new_model_matches=0))
-                raise NotRecognized(
-                    f"That isn't {wearer.name!r}'s pulse. Keep still and try again, "
-                    "or use the recovery code."
-                )
+            with self._charged(wearer, counted=counted) as (stored, refund):
+                match = self._match(comparisons, share)
+                if match is None:
+                    self.save(stored, replace(stored, candidate=None, new_model_matches=0))
+                    raise NotRecognized(
+                        f"That isn't {wearer.name!r}'s pulse. Keep still and try again, "
+                        "or use the recovery code."
+                    )
+                refund()
             updated = rules.after_match(wearer, self.model, under_model=match.under_current_model)
             if match.strict:
                 updated = self._learn(updated, pulse, match.key)
-            self.save(stored, without_failures(updated) if obeys_lockout else updated)
+            self.save(wearer, without_failures(updated) if obeys_lockout else updated)
             return match.key
 
     def _prepare(self, user: str, pulse: Pulse, *, obeys_lockout: bool) -> None:
@@ -210,14 +211,21 @@ class PulseVerifier:
                 wait,
             )
 
-    def _charge(self, wearer: Wearer) -> Wearer:
-        """Store a failure before comparing, so that no power cut or full disk buys a free guess."""
-        if self.lockout is None:
-            return wearer
+    @contextmanager
+    def _charged(
+        self, wearer: Wearer, *, counted: bool = True
+    ) -> Iterator[tuple[Wearer, Callable[[], None]]]:
+        """Store a failure before comparing, so that no power cut or full disk buys a free guess.
+
+        Yields the wearer as stored, and a function that takes the failure back.
+        """
+        if self.lockout is None or not counted:
+            yield wearer, lambda: None
+            return
         self._refuse_if_locked_out(wearer)
         charged = replace(wearer, failures=wearer.failures + 1, last_failure=self.clock())
-        self.store.write(charged)
-        return charged
+        with self.store.charging(wearer, charged) as refund:
+            yield charged, refund
 
     def _comparisons(self, wearer: Wearer, pulse: Pulse) -> list[Comparison]:
         """The current model's first, then the newest. Raises only if none can be made."""

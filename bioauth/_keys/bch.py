@@ -10,6 +10,8 @@ LENGTH = 511
 RADIUS = 111
 MESSAGE_BITS = 28
 
+_SETTLED_STEPS = 8
+"""A wrong locator predicts this many syndromes in a row once in 2⁷² words."""
 _FIELD_POLYNOMIAL = 0x211  # x^9 + x^4 + 1
 # Zero's logarithm points past the real powers into zeros, so a product needs no branch.
 _LOG_OF_ZERO = 2 * LENGTH
@@ -52,11 +54,14 @@ def _error_locator(syndrome_logs: Ints) -> Ints:
     locator = np.zeros(2 * RADIUS + 2, dtype=np.intp)
     locator[0] = 1
     previous_logs, previous_discrepancy_log = _LOG[locator[:1]], 0
-    degree, shift = 0, 1
+    degree, shift, settled = 0, 1, 0
     for step in range(0, 2 * RADIUS, 2):
         logs = _LOG[locator[: degree + 1]]
         start = 2 * RADIUS - 1 - step
         discrepancy = np.bitwise_xor.reduce(_EXP[logs + backwards[start : start + degree + 1]])
+        settled = 0 if discrepancy else settled + 1
+        if settled == _SETTLED_STEPS:
+            break
         if discrepancy:
             discrepancy_log = int(_LOG[discrepancy])
             scale = (discrepancy_log - previous_discrepancy_log) % LENGTH

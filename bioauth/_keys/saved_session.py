@@ -1,11 +1,12 @@
 """What a restarted app needs to resume a session: the key, bound to the last minute's pulse."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Literal
 
 from bioauth._keys.binding import HelperData
 from bioauth._keys.lockout import Instant
+from bioauth._keys.wearer import compact_json
 
 FORMAT = 1
 
@@ -21,8 +22,7 @@ class SavedSession:
     saved: Instant
 
     def to_json(self) -> bytes:
-        fields = {"format": FORMAT, **asdict(self)}
-        return json.dumps(fields, default=bytes.hex, separators=(",", ":")).encode()
+        return compact_json({"format": FORMAT, **vars(self)})
 
     @classmethod
     def from_json(cls, data: bytes) -> "SavedSession | None":

@@ -6,12 +6,14 @@ Files are replaced whole, so reading needs no lock. Whoever writes holds `locked
 import hashlib
 import hmac
 import logging
+import os
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+from filelock import BaseFileLock, FileLock, Timeout
 
 from bioauth._keys.header import PREFIX, create_header, damaged, read_salt, secret_from_file
 from bioauth._keys.layout import training_folder
@@ -45,6 +47,9 @@ class Store:
         self._models = folder / "models"
         self._sessions = folder / "sessions"
         self._loaded_models: dict[str, Model] = {}
+        self._idle_locks: list[BaseFileLock] = []
+        self._last_opened: tuple[Path, bytes, Wearer] | None = None
+        self._path_of = lru_cache(maxsize=64)(self._hashed_path)
         header = folder / _HEADER_FILE
         with self._reporting_os_errors():
             make_directory(folder, 0o700)
@@ -63,9 +68,39 @@ class Store:
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Keep other threads and processes from writing."""
-        lock = FileLock(self._folder / "store.lock", timeout=LOCK_WAIT_SECONDS, mode=0o600)
-        with self._reporting_os_errors(), lock.acquire(poll_interval=0.005):
+        try:
+            lock = self._idle_locks.pop()  # Making one costs as much as taking it.
+        except IndexError:
+            lock = FileLock(self._folder / "store.lock", mode=0o600, thread_local=False)
+        with self._reporting_os_errors(), lock.acquire(LOCK_WAIT_SECONDS, poll_interval=0.005):
             yield
+        self._idle_locks.append(lock)
+
+    @contextmanager
+    def charging(self, wearer: Wearer, charged: Wearer) -> Iterator[Callable[[], None]]:
+        """Write `charged` over `wearer`, and yield a function that puts `wearer` back.
+
+        The old file is kept under a second name, so putting it back needs no write to the disk.
+        If a power cut loses that rename, one failure too many is counted.
+        """
+        path = self._path(wearer.name)
+        kept = path.with_name(f".{path.stem}.tmp")  # Named as a draft, so a crash's is swept up.
+        with suppress(FileNotFoundError):
+            kept.unlink()
+        with suppress(OSError, NotImplementedError):  # Some file systems have no hard links.
+            os.link(path, kept)
+
+        def refund() -> None:
+            try:
+                kept.replace(path)
+            except FileNotFoundError:
+                self.write(wearer)
+
+        try:
+            self.write(charged)
+            yield refund
+        finally:
+            kept.unlink(missing_ok=True)
 
     def __contains__(self, user: str) -> bool:
         with self._reporting_os_errors():
@@ -108,6 +143,7 @@ class Store:
             shutil.rmtree(training_folder(self._folder, self.secret, user))
         self.delete_session(user)
         self._path(user).unlink()
+        self._last_opened = None
         # A write that was killed halfway leaves a draft, which may be this wearer's.
         for draft in (*self._wearers.glob(".*.tmp"), *self._sessions.glob(".*.tmp")):
             draft.unlink()
@@ -180,15 +216,23 @@ class Store:
                 data = path.read_bytes()
             except FileNotFoundError:
                 return None
+        last = self._last_opened
+        if last and last[:2] == (path, data):
+            return last[2]  # A monitor reads its wearer every few seconds.
         prefix, sealed = data[: len(PREFIX)], data[len(PREFIX) :]
         plaintext = unseal(self._record_key, sealed, prefix + path.stem.encode())
         if plaintext is None:
             raise damaged(path, "remove the wearer and enrol them again")
-        return Wearer.from_json(plaintext)
+        wearer = Wearer.from_json(plaintext)
+        self._last_opened = path, data, wearer
+        return wearer
 
     def _path(self, user: str) -> Path:
-        name = hmac.digest(self._name_key, canonical_name(user).encode(), "sha256")
-        return self._wearers / f"{name[:16].hex()}.bin"
+        return self._path_of(canonical_name(user))
+
+    def _hashed_path(self, name: str) -> Path:
+        digest = hmac.digest(self._name_key, name.encode(), "sha256")
+        return self._wearers / f"{digest[:16].hex()}.bin"
 
     def _session_path(self, user: str) -> Path:
         return self._sessions / self._path(user).name

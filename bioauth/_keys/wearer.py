@@ -2,7 +2,7 @@
 
 import json
 import unicodedata
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 from bioauth._keys.binding import HelperData
@@ -53,10 +53,10 @@ class Wearer:
         return {template.model for template in (*self.templates, *pending)}
 
     def to_json(self) -> bytes:
-        fields = asdict(self)
+        fields = dict(vars(self))
         if not self.session_salts:
             del fields["session_salts"]
-        return json.dumps(fields, default=bytes.hex, separators=(",", ":")).encode()
+        return compact_json(fields)
 
     @classmethod
     def from_json(cls, data: bytes) -> "Wearer":
@@ -75,6 +75,15 @@ class Wearer:
             last_failure=last_failure and Instant(**last_failure),
             session_salts=tuple(map(bytes.fromhex, fields.get("session_salts", ()))),
         )
+
+
+def compact_json(fields: dict[str, Any]) -> bytes:
+    """With bytes in hex, and data classes as objects."""
+
+    def plain(value: object) -> object:
+        return value.hex() if isinstance(value, bytes) else vars(value)
+
+    return json.dumps(fields, default=plain, separators=(",", ":")).encode()
 
 
 def canonical_name(user: object) -> str:

@@ -35,7 +35,10 @@ def as_floats(values: Any, what: str) -> Floats:
     if isinstance(values, str | bytes | bytearray) or (
         isinstance(values, memoryview) and values.itemsize == 1
     ):
-        raise InputError(f"The {what} must be numbers. To read a file, use read_recording(path).")
+        raise InputError(
+            f"The {what} must be numbers. To read a file, use read_recording(path). "
+            "Decode a packet's bytes first, for example with numpy.frombuffer."
+        )
     try:
         array = np.asarray(values)
     except (TypeError, ValueError) as error:

@@ -18,13 +18,14 @@ from bioauth.internal.errors import SignalError
 _MOST_WINDOWS = 24
 
 _BAND_HERTZ = (0.5, 7.0)
+_POINTS = 256
 _EDGE_SECONDS = 0.5
 _ENVELOPE_SECONDS = 1.5
 # The mean skew of n windows of noise shrinks as 1/√n. A single window gets the benefit of the
 # doubt, since refusing a wearer's probe costs more than judging one of noise.
 _NOISE_SKEW = 0.72
 _SKEW_NEEDED = (0.2, 0.45)
-_STEADY = 0.08
+_STEADY = 0.03
 
 _BEAT_REACH_SECONDS = 0.25
 _HIGHEST_HERTZ = 20.0
@@ -61,9 +62,11 @@ def _is_noise(windows: list[Window]) -> bool:
 
 def _skews_and_swell(window: Window) -> tuple[Floats, float]:
     """The skews of the signal, its slope and its curvature, and how much its amplitude varies."""
-    samples, count = window.samples - window.samples.mean(), len(window.samples)
+    samples = window.samples - window.samples[0]
+    # Cutting the spectrum resamples the window, so the rest costs the same at any rate.
+    count = min(len(samples), _POINTS)
     rate = count / window.seconds
-    spectrum = np.fft.rfft(np.concatenate([samples, samples[::-1]]))
+    spectrum = np.fft.rfft(np.concatenate([samples, samples[::-1]]))[: count + 1]
     edge, span = round(_EDGE_SECONDS * rate), round(_ENVELOPE_SECONDS * rate)
     rows = np.fft.irfft(spectrum * _filters(count, round(rate, 1)))[:, edge : count - edge]
     rows /= np.abs(rows).max() or 1.0
@@ -71,10 +74,15 @@ def _skews_and_swell(window: Window) -> tuple[Floats, float]:
     energy = np.cumsum(rows * rows, axis=1)
     envelope = np.sqrt((energy[:, span:] - energy[:, :-span]) / span + 1e-18)
     levelled = rows[:, span // 2 :][:, : envelope.shape[1]] / envelope
-    levelled -= levelled.mean(axis=1, keepdims=True)
+    levelled -= levelled.sum(axis=1, keepdims=True) / levelled.shape[1]
     squares = levelled * levelled
-    skews = (squares * levelled).mean(axis=1) / (squares.mean(axis=1) ** 1.5 + 1e-18)
-    return skews, float(envelope[0].std() / envelope[0].mean())
+    length = levelled.shape[1]
+    skews = (squares * levelled).sum(axis=1) * length**0.5 / (squares.sum(axis=1) ** 1.5 + 1e-18)
+    # A second average takes out the ripple that each cycle leaves.
+    totals = np.cumsum(envelope[0])
+    amplitude = totals[span:] - totals[:-span]
+    spread = len(amplitude) * (amplitude @ amplitude) / amplitude.sum() ** 2 - 1
+    return skews, math.sqrt(max(spread, 0.0))
 
 
 @lru_cache(maxsize=8)
@@ -95,11 +103,18 @@ def _sharpness(window: Window) -> float:
     centres = centres[(centres >= reach) & (centres < len(slope) - reach)]
     if len(centres) < 3:
         return 0.0
-    offsets = np.arange(-reach, reach + 1)
-    hertz = np.fft.rfftfreq(len(offsets), 1 / rate)
-    hertz = hertz[hertz <= _HIGHEST_HERTZ]
-    beats = slope[centres[:, None] + offsets] * np.hanning(len(offsets))
-    spectra = np.fft.rfft(beats)[:, : len(hertz)]
+    hertz, transform = _tapered_transform(reach, round(rate, 1))
+    spectra = slope[centres[:, None] + np.arange(-reach, reach + 1)] @ transform
     # Only products of different beats count, so that the sensor's own noise cancels.
     shared = np.abs(spectra.sum(axis=0)) ** 2 - (np.abs(spectra) ** 2).sum(axis=0)
     return float(hertz @ shared / shared.sum()) if shared.sum() > 0 else 0.0
+
+
+@lru_cache(maxsize=8)
+def _tapered_transform(reach: int, rate: float) -> tuple[Floats, NDArray[np.complex128]]:
+    """The low frequencies of a beat's spectrum, and the matrix that gives them."""
+    count = 2 * reach + 1
+    hertz = np.fft.rfftfreq(count, 1 / rate)
+    hertz = hertz[hertz <= _HIGHEST_HERTZ]
+    waves = np.exp(-2j * np.pi * np.outer(np.arange(count) / rate, hertz))
+    return hertz, np.hanning(count)[:, None] * waves

@@ -60,6 +60,12 @@ def _sharing_memory(stretch: Stretch, values: Floats, first: int) -> Stretch:
 
 
 def _repair_block(values: Floats, rate: float, start: float) -> list[Stretch]:
+    repeats = np.count_nonzero(values[1:] == values[:-1])
+    if repeats + 1 < min(_STUCK_SECONDS * rate, len(values) / 3) and np.isfinite(values).all():
+        # The usual case: too few repeats for a stuck sensor or a staircase, and no gap.
+        samples, steps = _without_steps(values.copy(), np.arange(len(values)), rate)
+        samples.flags.writeable = False
+        return [Stretch(start, samples, 0, steps)]
     present = np.flatnonzero(np.isfinite(values))
     present = present[~_stuck(values[present], rate)]
     breaks = np.flatnonzero(np.diff(present) - 1 > MAX_BRIDGE_SECONDS * rate) + 1

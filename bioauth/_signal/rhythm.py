@@ -63,7 +63,8 @@ def is_too_fast(output: GraphOutput) -> bool:
     if slopes.shape[1] <= lags[-1]:
         return False
     slopes -= slopes.mean(axis=1, keepdims=True)
-    likeness = np.array([np.mean(slopes[:, lag:] * slopes[:, :-lag]) for lag in lags])
+    products = slopes.T @ slopes / len(slopes)
+    likeness = np.array([products.trace(lag) for lag in lags]) / (len(products) - lags)
     # The slope of any smooth signal is like itself a little later, so only a peak counts.
     peak = int(np.argmax(likeness))
     if peak in (0, len(lags) - 1) or likeness[peak] < _PERIODIC * np.mean(slopes**2):

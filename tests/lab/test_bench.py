@@ -7,7 +7,8 @@ import pytest
 import torch
 
 from bioauth._cli.main import main
-from bioauth_lab.speed import encryption, proof, scaling, training, verify
+from bioauth.internal.model import Model
+from bioauth_lab.speed import encryption, monitor, proof, scaling, training, verify
 from bioauth_lab.speed.measuring import Figure, Measured, best_seconds
 from bioauth_lab.threads import one_thread
 
@@ -78,6 +79,15 @@ def test_the_encryption_baseline_adds_every_value():
     assert [vector.size() for vector in total] == [4096, 904]
     decrypted = np.concatenate([vector.decrypt() for vector in total])
     np.testing.assert_allclose(decrypted, 2 * values, atol=1e-3)
+
+
+@pytest.mark.slow
+def test_a_slow_monitor_misses_its_target(capsys, monkeypatch):
+    pytest.importorskip("neurokit2")
+    monkeypatch.setattr(monitor, "WORN_SECONDS", 120)
+    assert bench(capsys, "monitor")[0]["monitor_speedup"] > 1
+    slowed(monkeypatch, Model, "run", 6)
+    assert bench(capsys, "monitor")[0]["missed"] == ["monitor_speedup"]
 
 
 @pytest.mark.slow

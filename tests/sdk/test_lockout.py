@@ -106,6 +106,20 @@ def test_the_system_clock_runs():
     assert 0 < system_clock().since(earlier) < 5
 
 
+@pytest.mark.parametrize("links", [True, False])
+def test_a_match_leaves_no_failure_and_no_second_copy(device, monkeypatch, links):
+    def unsupported(*_):
+        raise OSError(errno.EPERM, "Operation not permitted")
+
+    if not links:
+        monkeypatch.setattr(store.os, "link", unsupported)
+    before = device.files().keys()
+    assert device.auth.verify("ada", pulse())
+    assert (device.wearer.failures, device.files().keys()) == (0, before)
+    device.fail(1)
+    assert (device.wearer.failures, device.files().keys()) == (1, before)
+
+
 def test_an_attempt_that_is_cut_off_has_been_counted(device, monkeypatch):
     def power_cut(*_):
         raise KeyboardInterrupt

@@ -191,6 +191,19 @@ def test_with_contact_motion_and_what_it_changes_never_end_a_session(device):
     assert refusal(monitor, max_age=300) == "pulse_too_old"
 
 
+def test_a_recording_brings_its_accelerometer_and_contact_flag(device):
+    monitor, random = by_pin(device), np.random.default_rng(0)
+
+    def worn(degrees, shake):
+        xyz = random.normal([0, 0, 1], shake, (1500, 3)).T
+        axes = dict(zip(("acc_x", "acc_y", "acc_z"), xyz, strict=True))
+        signal = samples(degrees, 30, take=next(TAKES))
+        return Recording({"ppg": signal, "on_wrist": np.ones(1500), **axes}, RATE)
+
+    assert monitor.push(worn(WEARER, 0.005))
+    assert all(monitor.push(worn(STRANGER, 0.3)) for _ in range(5))
+
+
 def test_with_contact_slow_change_never_ends_a_session(device):
     monitor = by_pin(device)
     for degrees in range(0, 91, 2):

@@ -8,6 +8,7 @@ from bioauth_lab.threads import one_thread
 BENCHMARKS = {
     "training": "a private gradient step, beside stock Opacus and a plain step",
     "verify": "Authenticator.verify, beside NeuroKit2's ppg_process",
+    "monitor": "monitoring an hour at 64 Hz, beside NeuroKit2 on that hour's 10 s windows",
     "sealing": "encrypting, adding and committing, beside TenSEAL with NVFlare's defaults",
     "proof": "the commitment and signature, from 1,000 to 1,000,000 parameters",
     "cold-start": "a new process's first decision, beside importing numpy and onnxruntime",

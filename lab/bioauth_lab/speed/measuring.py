@@ -69,6 +69,8 @@ def best_seconds(
 
 
 def beside(ours: float, theirs: float) -> str:
+    if max(ours, theirs) >= 1:
+        return f"{ours:.3g} s beside {theirs:.3g} s"
     return f"{1000 * ours:.3g} ms beside {1000 * theirs:.3g} ms"
 
 

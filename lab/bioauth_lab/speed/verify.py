@@ -33,13 +33,13 @@ def measure(seconds: float) -> Measured:
         # The wall clock adds the wait for the lockout's two writes, which is the disk's to decide.
         waits = best_seconds(rivals, seconds / 2, time.perf_counter)
     figures = [
-        _speedup("verify_speedup", "Verify 10 s: times faster than NeuroKit2", times, 2),
-        _speedup("verify_wall_speedup", "Verify 10 s: the same, with the disk's wait", waits, None),
+        speedup("verify_speedup", "Verify 10 s: times faster than NeuroKit2", times, 4),
+        speedup("verify_wall_speedup", "Verify 10 s: the same, with the disk's wait", waits, None),
     ]
     return Measured(figures, in_seconds(times | {f"{name}_wall": waits[name] for name in waits}))
 
 
-def _speedup(name: str, meaning: str, times: dict[str, float], target: float | None) -> Figure:
+def speedup(name: str, meaning: str, times: dict[str, float], target: float | None) -> Figure:
     if not neurokit2:
         return Figure(name, meaning, None, str(MissingExtra("NeuroKit2", "bench")), target)
     ours, theirs = times.values()
