@@ -43,16 +43,18 @@ def statement(membership: Membership, helpers: int) -> str:
     limits = membership.limits
     guardians = "the central server and the edge server"
     if helpers:
-        guardians = f"the central server, the edge server and {helpers} independent helper(s)"
+        guardians = "the central server, the edge server and every independent helper"
     points = [
         "Stays on this device: your recordings, your heartbeats and your private key.",
-        f"Leaves it, to {membership.url}: your public key, when you take part, and in each round a "
+        f"Leaves it, to {membership.url}: your public key, the times at which you take part, "
+        "and in each round a "
         f"summary of the recordings that you add: {_SENT.get(membership.task, 'a model update')}.",
         "That summary gets random noise and is encrypted. It is opened only as part of a total "
         f"over {limits.min_cohort} or more devices, and the total is public.",
         _budget(limits),
         f"The noise is shared among the devices in a total. If {guardians} all cheat together, or "
-        f"the other devices are fake, the limit is ε = {limits.local_epsilon:,.4g} instead.",
+        f"the other devices are fake, the limit is ε = {limits.local_epsilon:,.4g} instead. "
+        "Above about 10, an ε promises little.",
         "The operator can replace the model that recognises you. Your key stays the same.",
         "To leave, and to have your part in the model erased, run 'bioauth forget'.",
     ]
