@@ -13,6 +13,7 @@ from bioauth_edge.device_state import DeviceState, DeviceStore, Outbox, PendingE
 from bioauth_edge.erasure_request import Ascent, AscentInput, paid_ascent, signed_request
 from bioauth_edge.ledger import Ledger, Spent, spent
 from bioauth_edge.policy import Policy
+from bioauth_models.strategies.base import CLASSES
 from bioauth_models.tasks.base import LocalData, Task
 from bioauth_protocol.attachments import Fetch, decode_state, encode_state, fetch_checked
 from bioauth_protocol.chain import Head, advance, unseen
@@ -199,16 +200,20 @@ class Device:
             round_key = fetch_checked(fetch, plan.encryption_key)
 
             beats, sessions = _batch([recordings[name] for name in names], plan.terms.sampling_rate)
-            baseline = plan.recipe.baseline
+            state, baseline = self._state(head), plan.recipe.baseline
+            row = row_of(stored.label, head.removed)
+            # Not left to the task, whose refusal would reveal that the batch isn't empty.
+            if CLASSES in state and not (row < state[CLASSES]).all():
+                raise InputError(f"The federation's model has no class for label {stored.label}.")
             data = LocalData(
                 beats,
-                np.full(len(beats), row_of(stored.label, head.removed)),
+                np.full(len(beats), row),
                 anchor,
                 plan.weight_of(digest(key.public_key)),
                 sessions,
                 decode_state(fetch_checked(fetch, baseline)) if baseline else None,
             )
-            values, report = self._privatise(self._state(head), plan, data)
+            values, report = self._privatise(state, plan, data)
             update = make_update(plan, values, round_key, signer=key, edge=edge, report=report)
             outbox = Outbox(plan.id, self._store.files.put(update))
             ledger = stored.ledger.charged(plan.terms, names)
@@ -259,6 +264,9 @@ class Device:
         plan = _joined(stored).open_plan()
         if self._clock() > plan.deadline:
             raise Refused("round_closed", f"Round {plan.round}'s deadline has passed.")
+        if plan.recipe.task == "adapt" and plan.terms.privacy_unit != "person":
+            # One beat could turn that task's whole update round, and so move it by 2.
+            raise Refused("wrong_unit", "The adapt task protects a person, and this plan a beat.")
         self._policy.check_strategy(plan.recipe)
         self._policy.check_protection(plan, stored.helpers)
         if stored.id:

@@ -11,10 +11,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from bioauth import InputError
 from bioauth.internal.arrays import unit
 from bioauth_models import gradients
 from bioauth_models.checkpoint import Checkpoint
 from bioauth_models.strategies import DEFAULT_STRATEGY, Strategy
+from bioauth_models.strategies.base import CLASSES
 from bioauth_models.strategies.histogram import COUNTS
 from bioauth_models.strategies.weight_floor import with_weight_floor
 from bioauth_models.tasks import LocalData, get_task
@@ -214,6 +216,33 @@ def test_without_a_bound_on_rounding_a_hostile_model_skips_the_clipping(monkeypa
 def test_a_hostile_model_cannot_make_one_beat_count_for_more():
     """tests/models/test_sensitivity.py tries many more, for every task and strategy."""
     assert one_beats_effect_under_a_hostile_model() <= 1
+
+
+class Disguised(LinearTask):
+    name = "adapt"
+
+    def recipe(self, state):
+        return replace(super().recipe(state), task=self.name)
+
+
+def test_a_device_refuses_to_adapt_on_terms_that_cover_only_a_beat(make_fleet):
+    fleet = make_fleet(devices=1, task=Disguised(LENGTH))
+    fleet.open()
+    with refused("wrong_unit"):
+        fleet.wearers[0].update()
+
+
+class Classless(LinearTask):
+    def start(self, network, *, classes):
+        return super().start(network, classes=classes) | {CLASSES: np.float32([1])}
+
+
+def test_a_label_without_a_class_is_refused_even_if_no_beat_is_sampled(make_fleet, monkeypatch):
+    monkeypatch.setattr("bioauth_server.central.server.classes_in", lambda state: 2)
+    fleet = make_fleet(devices=2, task=Classless(LENGTH))
+    fleet.open(sampling_rate=1e-4)
+    with pytest.raises(InputError, match="no class"):
+        fleet.wearers[1].update()
 
 
 class Loot:
