@@ -55,9 +55,9 @@ def test_nbafl_adds_the_noise_of_its_analysis(monkeypatch, rounds):
 
 def test_the_baselines_momentum_carries_the_last_move_into_the_next():
     devices = RosterTrial(people([20, 30])).devices
-    for name, knobs in (("fedavg", {"learning_rate": 3}), ("nbafl", {"bound": 5, "reach": 1})):
+    for name, settings in (("fedavg", {"learning_rate": 3}), ("nbafl", {"bound": 5, "reach": 1})):
         plain, carried = (
-            METHODS[name].begin(devices, knobs | {"steps": 1, "momentum": each}, 2, 0)
+            METHODS[name].begin(devices, settings | {"steps": 1, "momentum": each}, 2, 0)
             for each in (0, 0.8)
         )
         first = plain.run(1)[HEAD]
@@ -96,7 +96,7 @@ def test_encryption_lets_devices_share_the_noise():
 def test_a_roster_is_scored_on_later_beats_alone():
     first, second = people([50, 50])
     sweep = METHODS["fedavg"].begin(
-        RosterTrial([first, second]).devices, METHODS["fedavg"].knobs, 2, 0
+        RosterTrial([first, second]).devices, METHODS["fedavg"].settings, 2, 0
     )
     assert RosterTrial([first, second]).metrics(sweep)["loss"] == pytest.approx(math.log(2))
     sweep.run(1)
@@ -128,7 +128,7 @@ def test_the_command_draws_the_figures_beside_the_papers(tmp_path, capsys, monke
     assert values["round=20", "paper-fedavg", "0", "paper_accuracy"] == 0.9119
 
 
-def test_tuning_names_the_best_knobs_and_refuses_test_people(monkeypatch):
+def test_tuning_names_the_best_settings_and_refuses_test_people(monkeypatch):
     monkeypatch.setattr(bppvfl_tuning, "embedded_people", lambda setup: people([50] * 3))
     grid = [("fedavg", {"learning_rate": (0, 10, -10), "steps": (1,)})]
     monkeypatch.setattr(bppvfl_tuning, "GRIDS", grid)

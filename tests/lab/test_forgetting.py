@@ -51,6 +51,7 @@ def test_a_simulation_retrains_after_an_erasure_within_its_budget(tmp_path, task
             len(Checkpoint.load(tmp_path).tensors[HEAD]) == len(report["holds_templates_of"]) == 4
         )
         assert erasure["person"] not in report["holds_templates_of"]
+        assert Model.load(tmp_path / "model.onnx").roster.labels == (1, 2, 3, 4)
 
 
 @pytest.mark.slow

@@ -14,7 +14,7 @@ from bioauth_edge import device as device_module
 from bioauth_lab.experiments.embedded import EmbeddedRoster
 from bioauth_lab.experiments.sweep import Sweep
 from bioauth_lab.simulation.settings import SimulationSettings
-from bioauth_models.strategies import STRATEGIES
+from bioauth_models.strategies import STRATEGIES, FederationShape, inactive_warning
 from bioauth_models.strategies.base import CLASSES, HEAD, ROUNDS, ClosingRound
 from bioauth_models.tasks import LocalData, get_task
 from bioauth_protocol.audit import audit_folder
@@ -147,3 +147,30 @@ def test_the_command_lists_every_strategy_without_torch():
     listed = {entry["name"]: entry for entry in json.loads(done.stdout)["strategies"]}
     assert listed.keys() == {name for name, each in STRATEGIES.items() if "fleet" in each.tasks}
     assert listed["q-ffl"]["reveals"] == "devices"
+    assert "augmentation" in listed["astraea"]["missing"]
+
+
+ROOMY = FederationShape(
+    task="fleet", classes=2, min_cohort=20, effective_cohort=10, sites=3, largest_site=40
+)
+
+
+@pytest.mark.parametrize(
+    ("change", "inactive"),
+    [
+        ({}, set()),
+        ({"classes": 1}, {"class-balanced"}),
+        ({"min_cohort": 10}, {"class-balanced", "q-ffl", "afl"}),
+        ({"largest_site": 20}, {"astraea", "rbcs-f"}),
+        ({"sites": 1}, {"fedfv", "cgsv", "fli", "cgsv-rewards", "gtg-shapley", "fedic"}),
+    ],
+)
+def test_a_strategy_warns_when_it_has_nothing_to_act_on(change, inactive):
+    shape = replace(ROOMY, **change)
+    assert {name for name, each in STRATEGIES.items() if inactive_warning(each, shape)} == inactive
+
+
+@pytest.mark.parametrize("name", ["cgsv", "fli", "cgsv-rewards"])
+def test_on_one_site_those_methods_do_learn_what_fedavg_does(name):
+    plain, other = (sweep(STRATEGIES[each], one_each(), rounds=3) for each in ("fedavg", name))
+    np.testing.assert_allclose(other.state[HEAD], plain.state[HEAD], atol=1e-5)

@@ -7,7 +7,7 @@ import numpy as np
 from bioauth.internal.errors import InputError
 from bioauth.internal.progress import track
 from bioauth_lab.evaluation.tables import aligned
-from bioauth_lab.experiments.bppvfl.methods import METHODS, ROUNDS, Knobs, RosterTrial
+from bioauth_lab.experiments.bppvfl.methods import METHODS, ROUNDS, RosterTrial, Settings
 from bioauth_lab.experiments.embedded import embedded_people
 from bioauth_lab.experiments.experiment import Findings, Setup
 from bioauth_lab.threads import one_thread
@@ -23,7 +23,7 @@ GRIDS: list[tuple[str, dict[str, tuple[float, ...]]]] = [
 
 
 def run(setup: Setup) -> Findings:
-    if any(sitting.is_test for sittings in setup.people.values() for sitting in sittings):
+    if any(session.is_test for sessions in setup.people.values() for session in sessions):
         raise InputError("Nothing may be tuned on test people. Pass --dataset bidmc-training.")
     roster, findings = RosterTrial(embedded_people(setup)), Findings()
     trials = [
@@ -32,9 +32,9 @@ def run(setup: Setup) -> Findings:
         for values in product(*grid.values())
     ]
     with one_thread():
-        for name, knobs in track(trials, "Trying settings"):
-            setting = " ".join(f"{knob}={value:g}" for knob, value in knobs.items())
-            findings.add(setting, name, {"accuracy": _accuracy(roster, name, knobs, setup.seed)})
+        for name, settings in track(trials, "Trying settings"):
+            setting = " ".join(f"{option}={value:g}" for option, value in settings.items())
+            findings.add(setting, name, {"accuracy": _accuracy(roster, name, settings, setup.seed)})
     ranked = sorted(findings.results, key=lambda result: result.value)
     best = {result.method: result for result in ranked}
     rows = [[name, result.setting, f"{result.value:.4f}"] for name, result in best.items()]
@@ -42,10 +42,10 @@ def run(setup: Setup) -> Findings:
     return findings
 
 
-def _accuracy(roster: RosterTrial, name: str, knobs: Knobs, seed: int) -> float:
+def _accuracy(roster: RosterTrial, name: str, settings: Settings, seed: int) -> float:
     method, accuracies = METHODS[name], []
     for epsilon in EPSILONS if method.is_private else EPSILONS[:1]:
-        sweep = method.begin(roster.devices, knobs, epsilon, seed)
+        sweep = method.begin(roster.devices, settings, epsilon, seed)
         sweep.run(ROUNDS)
         accuracies.append(roster.metrics(sweep)["accuracy"])
     return float(np.mean(accuracies))

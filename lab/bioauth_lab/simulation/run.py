@@ -29,6 +29,7 @@ from bioauth_lab.simulation.settings import SimulationSettings
 from bioauth_lab.simulation.workers import Workers
 from bioauth_models.checkpoint import CHECKPOINT_NAME, Checkpoint, pick_start
 from bioauth_models.export import MODEL_NAME, to_onnx, write_model
+from bioauth_models.graph.roster import LABELS_KEY
 from bioauth_models.strategies import FederationShape, inactive_warning
 from bioauth_models.tasks import get_task, on_schedule
 from bioauth_protocol.attachments import LOG_FILE
@@ -155,7 +156,7 @@ class _Simulation:
             devices_counted = max(self._history[-1]["devices"], 1)
             evaluation = evaluation_in(state, self._start.tensors, devices_counted)
             released = release(
-                self._released_from,
+                self._with_roster_labels(self._released_from, federation),
                 self._task.finish(state),
                 self._inside,
                 self._provenance(federation),
@@ -171,6 +172,12 @@ class _Simulation:
         write_atomically(out / PLOT_FILE, progress_plot(self._history, title))
         write_json(out / REPORT_FILE, report)
         return report
+
+    def _with_roster_labels(self, start: Checkpoint, federation: Federation) -> Checkpoint:
+        if self._settings.task != "roster":
+            return start
+        labels = [label for label in self._labels if label not in federation.central.head.removed]
+        return replace(start, manifest={**start.manifest, LABELS_KEY: labels})
 
     def _train(self, federation: Federation, cheat_in_round: int | None = None) -> Scores:
         """Run the schedule once, and score the model that it ends in."""

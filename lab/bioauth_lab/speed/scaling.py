@@ -39,11 +39,11 @@ def measure(seconds: float) -> Measured:
 
 
 def _simulated(devices: int) -> dict[str, float]:
-    sittings = [_sitting(n, is_test=n < _TEST_PEOPLE) for n in range(_TEST_PEOPLE + devices)]
+    sessions = [_session(n, is_test=n < _TEST_PEOPLE) for n in range(_TEST_PEOPLE + devices)]
     settings = SimulationSettings(rounds=_ROUNDS, init="shipped", workers=core_count())
     with tempfile.TemporaryDirectory(prefix="bioauth-") as out:
         began = os.times()
-        report = simulate(Dataset("synthetic", sittings), settings, Path(out))
+        report = simulate(Dataset("synthetic", sessions), settings, Path(out))
         cpu_seconds = sum(os.times()[:4]) - sum(began[:4])  # with the workers', now that they ended
     return {
         "devices": report["devices"],
@@ -53,7 +53,7 @@ def _simulated(devices: int) -> dict[str, float]:
     }
 
 
-def _sitting(number: int, *, is_test: bool) -> RecordingSession:
+def _session(number: int, *, is_test: bool) -> RecordingSession:
     recording = Recording(
         SyntheticPerson.numbered(number).samples(_SECONDS, rate=_RATE), rate=_RATE
     )

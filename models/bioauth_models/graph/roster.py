@@ -18,7 +18,7 @@ LABELS_KEY = "roster_labels"
 MIN_SIMILARITY = 0.66
 """A probe that is less like the winning row than this is nobody's.
 
-Chosen on BIDMC's training people, to name about 3% of non-members' probes. The softmax can't do
+Chosen on BIDMC's training people, to name about 2% of non-members' probes. The softmax can't do
 this job: it gives most non-members a probability near 1.
 """
 

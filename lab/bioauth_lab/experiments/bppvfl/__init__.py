@@ -60,13 +60,13 @@ def run(setup: Setup) -> Findings:
 
 def _train(roster: RosterTrial, name: str, seed: int, findings: Findings) -> None:
     method = METHODS[name]
-    sweep = method.begin(roster.devices, method.knobs, EPSILON, seed)
+    sweep = method.begin(roster.devices, method.settings, EPSILON, seed)
     for number in range(1, ROUNDS + 1):
         sweep.run(1)
         findings.add(f"round={number}", name, roster.metrics(sweep), seed=seed)
     for epsilon in (EPSILON, *EPSILONS):
         if method.is_private and epsilon != EPSILON:
-            sweep = method.begin(roster.devices, method.knobs, epsilon, seed)
+            sweep = method.begin(roster.devices, method.settings, epsilon, seed)
             sweep.run(ROUNDS)
         findings.add(f"epsilon={epsilon:g}", name, roster.metrics(sweep), seed=seed)
 

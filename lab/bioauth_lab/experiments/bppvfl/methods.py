@@ -21,7 +21,7 @@ from bioauth_protocol.records import MAX_MIN_COHORT, Terms
 ROUNDS = 20
 _PROXIMAL = 0.1
 
-Knobs = Mapping[str, float]
+Settings = Mapping[str, float]
 
 
 class RosterTrial:
@@ -58,29 +58,33 @@ def _metrics(scores: Floats, own: Bools) -> dict[str, float]:
 @dataclass(frozen=True)
 class Method:
     label: str
-    begin: Callable[[list[LocalData], Knobs, float, int], Sweep]
+    begin: Callable[[list[LocalData], Settings, float, int], Sweep]
     """From the devices, the hyperparameters, ε and a seed."""
-    knobs: Knobs
+    settings: Settings
     """The best of 'bioauth experiment bppvfl-tuning'. Ours has the product's, tuned before."""
     is_private: bool = True
 
 
-def _mean_embeddings(devices: list[LocalData], knobs: Knobs, epsilon: float, seed: int) -> Sweep:
+def _mean_embeddings(
+    devices: list[LocalData], settings: Settings, epsilon: float, seed: int
+) -> Sweep:
     task = EmbeddedRoster(Strategy())
     state = task.start({}, classes=len(devices))
-    return MeanEmbeddings(task, state, devices, scale=knobs["scale"])
+    return MeanEmbeddings(task, state, devices, scale=settings["scale"])
 
 
-def _fedavg(devices: list[LocalData], knobs: Knobs, epsilon: float, seed: int) -> Sweep:
-    task = LocalTraining(Strategy(), knobs["learning_rate"], int(knobs["steps"]))
+def _fedavg(devices: list[LocalData], settings: Settings, epsilon: float, seed: int) -> Sweep:
+    task = LocalTraining(Strategy(), settings["learning_rate"], int(settings["steps"]))
     state = task.start({}, classes=len(devices))
-    return FedAvg(task, state, devices, seed=seed, momentum=knobs.get("momentum", 0))
+    return FedAvg(task, state, devices, seed=seed, momentum=settings.get("momentum", 0))
 
 
-def _nbafl(devices: list[LocalData], knobs: Knobs, epsilon: float, seed: int) -> Sweep:
+def _nbafl(devices: list[LocalData], settings: Settings, epsilon: float, seed: int) -> Sweep:
     """`reach` is the learning rate as a share of the bound, since the noise grows with that."""
-    bound = knobs["bound"]
-    task = LocalTraining(Strategy(), bound * knobs["reach"], int(knobs["steps"]), _PROXIMAL, bound)
+    bound = settings["bound"]
+    task = LocalTraining(
+        Strategy(), bound * settings["reach"], int(settings["steps"]), _PROXIMAL, bound
+    )
     state = task.start({}, classes=len(devices))
     return NbAFL(
         task=task,
@@ -89,29 +93,33 @@ def _nbafl(devices: list[LocalData], knobs: Knobs, epsilon: float, seed: int) ->
         seed=seed,
         epsilon=epsilon,
         rounds=ROUNDS,
-        momentum=knobs.get("momentum", 0),
+        momentum=settings.get("momentum", 0),
     )
 
 
-def _bioauth(devices: list[LocalData], knobs: Knobs, epsilon: float, seed: int) -> Sweep:
+def _bioauth(devices: list[LocalData], settings: Settings, epsilon: float, seed: int) -> Sweep:
     return _securely_aggregated(
-        devices, knobs, _terms(epsilon, min(len(devices), MAX_MIN_COHORT)), seed
+        devices, settings, _terms(epsilon, min(len(devices), MAX_MIN_COHORT)), seed
     )
 
 
-def _default_cohort(devices: list[LocalData], knobs: Knobs, epsilon: float, seed: int) -> Sweep:
+def _default_cohort(
+    devices: list[LocalData], settings: Settings, epsilon: float, seed: int
+) -> Sweep:
     """A server's default k, at which a larger cohort carries more noise than ε needs."""
     terms = _terms(epsilon, min(len(devices), Policy.min_cohort))
-    return _securely_aggregated(devices, knobs, terms, seed)
+    return _securely_aggregated(devices, settings, terms, seed)
 
 
-def _local_noise(devices: list[LocalData], knobs: Knobs, epsilon: float, seed: int) -> Sweep:
+def _local_noise(devices: list[LocalData], settings: Settings, epsilon: float, seed: int) -> Sweep:
     """As if there were no encryption, so that each device must add the whole of the noise."""
-    return _securely_aggregated(devices, knobs, _terms(epsilon, 1), seed)
+    return _securely_aggregated(devices, settings, _terms(epsilon, 1), seed)
 
 
-def _securely_aggregated(devices: list[LocalData], knobs: Knobs, terms: Terms, seed: int) -> Sweep:
-    task = EmbeddedRoster(get_strategy(DEFAULT_STRATEGY), **knobs)
+def _securely_aggregated(
+    devices: list[LocalData], settings: Settings, terms: Terms, seed: int
+) -> Sweep:
+    task = EmbeddedRoster(get_strategy(DEFAULT_STRATEGY), **settings)
     return Sweep(task, task.start({}, classes=len(devices)), devices, terms, seed=seed)
 
 
