@@ -13,13 +13,16 @@ from bioauth.internal.errors import BioAuthError, InputError
 from bioauth.internal.files import write_atomically
 from bioauth.internal.model import Model
 from bioauth_edge.device import Device
-from bioauth_edge.membership import MemberPaths, Membership
+from bioauth_edge.device_state import DeviceStore
+from bioauth_edge.edge_trust import may_receive_update
+from bioauth_edge.membership import EdgeTrust, MemberPaths, Membership
 from bioauth_edge.policy import Policy
 from bioauth_edge.roaming import RoamingClient
 from bioauth_edge.training_data import StoredBeats
 from bioauth_models.tasks import Task, get_task
 from bioauth_protocol.attachments import fetch_checked
 from bioauth_protocol.errors import Refused
+from bioauth_protocol.http.address_list import Address
 from bioauth_protocol.http.client import Unreachable
 from bioauth_protocol.messages import Receipt
 from bioauth_protocol.records import Plan, Result, decode_record
@@ -48,10 +51,16 @@ class EdgeClient:
         self._notified = ""
         self.installed = False
         """Whether this client has installed a model."""
+        self._trust = membership.trust or EdgeTrust(membership.edge, membership.url)
+        if membership.trust is None:  # from release 0.1: as of the log that it had verified
+            with suppress(Refused):
+                self._pin_edges()
 
     def catch_up(self) -> None:
         """Verify every record that is new, and install the model that the log has released."""
         self._client.catch_up(lambda: self.device.head.length, self._follow)
+        if self._trust.others is None:
+            self._pin_edges()
         self._client.settle(self.device.head)
         # A store has one model, so its wearers are all inside a staged rollout or all outside.
         first = min(each.device for each in [self._membership, *self._paths.others()])
@@ -78,7 +87,8 @@ class EdgeClient:
         plan = self.device.head.open_plan()
         if self._membership.acknowledged != plan.id:
             update = self.device.pending() or self._encrypt(plan, entries, unlock)
-            self.device.confirm(self._client.send_update(detach(Receipt, update)[0].edge, update))
+            edge = detach(Receipt, update)[0].edge
+            self.device.confirm(self._client.send_update(edge, update, self._is_trusted))
             with self._paths.locked():
                 current = self._paths.membership()
                 if current and current.device == self._membership.device:
@@ -101,6 +111,35 @@ class EdgeClient:
         if previous != head.last:  # only the chain up to the verified head vouches for these lines
             raise Refused("forked_log", f"{self._client.url} has changed its log.")
         return result or Result(round=plan.round, state=plan.state)
+
+    def _pin_edges(self) -> None:
+        self._trust = replace(self._trust, others=tuple(map(digest, self.device.head.edges)))
+        with self._paths.locked():
+            current = self._paths.membership()
+            if current and current.device == self._membership.device:
+                self._paths.save(replace(current, trust=self._trust))
+
+    def _is_trusted(self, address: Address) -> bool:
+        with DeviceStore(self._paths.folder).locked() as stored:
+            # Only a pinned helper counts, since the central server could add one of its own.
+            pinned = {*(stored.helpers or ()), *self.policy.helpers}
+        head = self.device.head
+        is_masked = any(helper.id in pinned for helper in head.open_plan().helpers)
+        return is_masked or may_receive_update(address, self._trust, head)
+
+    def _choose_edge(self, entries: Sequence[StoredBeats]) -> None:
+        if self._client.edge not in map(digest, self.device.head.edges):
+            raise Unreachable("No active edge server answers. Try again later.")
+        if not self._client.move_to_one_that(self._is_trusted):
+            refusal = Refused(
+                "untrusted_edge",
+                f"The edge server at {self._client.url} is newer than this wearer's consent, or "
+                "doesn't vouch for that address, so the central server alone could read an update "
+                "sent there. Join again with an invite to it. A wearer who joins a federation "
+                "that has an independent helper can use any.",
+            )
+            self._decline(entries, refusal)
+            raise refusal
 
     def _decline(self, entries: Sequence[StoredBeats], refusal: Refused) -> None:
         """Tell the operator why rounds are empty, but not which of the owner's limits refused."""
@@ -138,8 +177,7 @@ class EdgeClient:
             )
         get_task(self._membership.task)  # refuses if its extra is missing
         recordings = {entry.id: entry.beats for entry in entries}
-        if self._client.edge not in map(digest, self.device.head.edges):
-            raise Unreachable("No active edge server answers. Try again later.")
+        self._choose_edge(entries)
         # Both before the wearer is troubled, and before a refused update could cost budget.
         self._client.send("GET", f"/v1/admission/{self._membership.device.hex()}")
         try:

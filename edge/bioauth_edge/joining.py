@@ -11,7 +11,7 @@ from bioauth_edge.consent import record_consent, statement
 from bioauth_edge.device import join_request
 from bioauth_edge.device_state import DeviceStore
 from bioauth_edge.edge_client import EdgeClient, Unlock
-from bioauth_edge.membership import Limits, MemberPaths, Membership
+from bioauth_edge.membership import EdgeTrust, Limits, MemberPaths, Membership
 from bioauth_edge.policy import TIERS, Policy
 from bioauth_edge.roaming import RoamingClient, reachable_url
 from bioauth_models.tasks import TASKS
@@ -79,6 +79,7 @@ def join(
             edge=token.edge,
             device=device,
             limits=choice.limits(task),
+            trust=EdgeTrust(token.edge, client.url),
         )
         text = statement(membership, helpers=len(invite.helpers or ()))
         if confirm is not None and not confirm(text):

@@ -31,6 +31,17 @@ class Limits:
     renewal_days: int = 0
 
 
+@dataclass(frozen=True)
+class EdgeTrust:
+    """The edge servers that the wearer accepted by joining. Moving never changes it."""
+
+    edge: Digest
+    url: str
+    """Both are the invite's."""
+    others: tuple[Digest, ...] | None = None
+    """Those that were registered then. None until the sync that ends the joining."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Membership(Message):
     TYPE = "membership"
@@ -42,6 +53,8 @@ class Membership(Message):
     limits: Limits
     acknowledged: Digest | None = None
     """The last plan for which the edge server signed that it holds this device's update."""
+    trust: EdgeTrust | None = None
+    """Release 0.1 didn't store it."""
 
 
 class MemberPaths:

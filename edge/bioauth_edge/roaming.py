@@ -1,12 +1,11 @@
 """A device's client, which moves to another edge server when its own is gone or revoked.
 
 It needs no key. It goes only to addresses that the central server signed, and only while its own
-edge server is revoked or doesn't answer: a signature alone mustn't draw a device away, since the
-central server could then collect single ciphertexts with no trace in the log.
+edge server is revoked or doesn't answer. Where an update may go is narrower: see `edge_trust`.
 """
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -79,12 +78,25 @@ class RoamingClient(Client):
         elif self._own.edge not in active:
             self._remember(Address(self.edge, self.url))
 
-    def send_update(self, edge: bytes, update: bytes) -> bytes:
+    def move_to_one_that(self, is_trusted: Callable[[Address], bool]) -> bool:
+        """Stay here if this address will do, or else move. False if none that answers will."""
+        here = Address(self.edge, self.url)
+        if is_trusted(here):
+            return True
+        others = (each for each in self._candidates() if each != here)
+        found = next((each for each in others if is_trusted(each) and _answers(each)), None)
+        if found:
+            self._switch(found)
+        return found is not None
+
+    def send_update(
+        self, edge: bytes, update: bytes, is_trusted: Callable[[Address], bool]
+    ) -> bytes:
         """Send an update to the edge server that it was signed for, wherever the device is now."""
-        if edge == self.edge:
+        if edge == self.edge and is_trusted(Address(edge, self.url)):
             return self.send("POST", "/v1/updates", update)
         for address in self._candidates():
-            if address.edge == edge and _answers(address):
+            if address.edge == edge and is_trusted(address) and _answers(address):
                 with Client(address.url) as client:
                     return client.send("POST", "/v1/updates", update)
         # That server may yet deliver it, and two sums that share a device could expose it.
@@ -107,12 +119,15 @@ class RoamingClient(Client):
         if not found and central != self.url and self._may_use(central) and _serves_log(central):
             found, self._active = Address(_CENTRAL, central), None
         if found:
-            self.close()
-            super().__init__(found.url)
-            self.edge = found.edge
-            if found.edge != _CENTRAL:
-                self._remember(found)
+            self._switch(found)
         return found is not None
+
+    def _switch(self, address: Address) -> None:
+        self.close()
+        super().__init__(address.url)
+        self.edge = address.edge
+        if address.edge != _CENTRAL:
+            self._remember(address)
 
     def _candidates(self) -> Iterator[Address]:
         """Its own edge server first. The rest are in an order of this device's, to spread load."""

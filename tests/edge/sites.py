@@ -24,6 +24,7 @@ from bioauth_server.central.scheduler import Scheduler
 from bioauth_server.central.service import central_app
 from bioauth_server.edge.app import edge_app
 from bioauth_server.edge.config import EdgeConfig
+from bioauth_server.edge.own_address import own_address_router
 from bioauth_server.edge.relay import Relay
 from bioauth_server.edge.server import EdgeServer
 from bioauth_server.web.metrics import Metrics
@@ -44,6 +45,10 @@ def serving(app):
         finally:
             server.should_exit = server.force_exit = True
             thread.join()
+
+
+def vouch(app, edge, url):
+    app.include_router(own_address_router(url, edge._key, lambda: edge.head))
 
 
 class Site(ExitStack):
@@ -67,6 +72,7 @@ class Site(ExitStack):
         app = edge_app(self.edge, self.relay, self.config.http, metrics, lambda: None)
         self.edge_serving = self.enter_context(ExitStack())
         self.url = self.edge_serving.enter_context(serving(app))
+        vouch(app, self.edge, self.url)
         self.client = self.enter_context(Client(self.url, attempts=1, timeout=PATIENCE))
         self.http = self.enter_context(
             httpx.Client(base_url=self.url, timeout=PATIENCE, trust_env=False, verify=False)
@@ -89,9 +95,10 @@ class Site(ExitStack):
         relay = Relay(folder, edge, self.upstream, release_at=0, refusals=dict)
         app = edge_app(edge, relay, self.config.http, Metrics(), lambda: None)
         url = serves.enter_context(serving(app))
+        vouch(app, edge, url)
         self.central.add_edge(edge.public_key, url, name)
         relay.step()
-        return SimpleNamespace(edge=edge, relay=relay, url=url, stop=serves.close)
+        return SimpleNamespace(edge=edge, relay=relay, url=url, app=app, stop=serves.close)
 
     def new_relay(self, refusals=dict):
         release_at = self.config.release_at

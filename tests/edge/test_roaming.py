@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from fastapi import FastAPI, Request, Response
 
 from bioauth import Authenticator, Recording
 from bioauth.internal.synthetic import SyntheticPerson
@@ -19,7 +20,9 @@ from bioauth_protocol.messages import Invite
 from bioauth_protocol.signing import ServerKey, sign
 from bioauth_protocol.wire import decode, digest, encode
 from bioauth_server.edge.relay import Relay
+from bioauth_server.helper.server import create_keys
 from bioauth_server.web.config import Http
+from tests.edge.sites import serving
 from tests.federation.refusal import refused
 
 pytestmark = pytest.mark.slow
@@ -106,6 +109,60 @@ def test_a_device_asks_the_central_server_when_every_edge_server_is_new(site, ad
     new = site.add_edge("new")
     ada.sync()
     assert ada._paths.membership().url == new.url
+
+
+@pytest.mark.parametrize("helper", ["none", "added later", "pinned"])
+def test_an_edge_server_added_later_gets_updates_only_with_a_pinned_helper_or_consent(
+    site, ada, tmp_path, helper
+):
+    def add_helper():
+        site.central.register_helper(create_keys(tmp_path / "helper"))
+
+    if helper == "pinned":
+        add_helper()
+    join(site, ada)
+    if helper == "added later":
+        add_helper()
+    own = site.add_edge("own")
+    site.relay.step()
+    ada.sync()
+    site.central.revoke(site.edge.id)
+    site.scheduler.open()
+    site.relay.follow()
+    own.relay.step()
+    if helper != "pinned":
+        with refused("untrusted_edge"):
+            ada.train(**ada.key)
+        assert (own.edge.update_count(), ada.recordings()[0].epsilon) == (0, 0)
+        assert home_of(ada) == own.edge.id  # it still syncs there
+        ada.join(invite(site, "own"), **ada.key, min_cohort=2)
+    assert ada.train(**ada.key).status == "sent"
+    assert own.edge.update_count() == 1
+
+
+def test_a_proxy_of_the_central_operators_gets_no_update(site, ada):
+    """It stands at the listed address of an honest edge server, and passes everything on."""
+    honest, proxy, seen = site.add_edge("honest"), FastAPI(), []
+
+    @proxy.api_route("/{path:path}", methods=["GET", "POST"])
+    async def forward(request: Request):
+        seen.append(request.url.path)
+        target = f"{honest.url}{request.url.path}?{request.url.query}"
+        answer = site.http.request(request.method, target, content=await request.body())
+        return Response(answer.content, answer.status_code)
+
+    join(site, ada)
+    with serving(proxy) as url:
+        site.central.add_edge(honest.edge.public_key, url)
+        site.relay.step()
+        ada.sync()
+        site.edge_serving.close()
+        site.scheduler.open()
+        honest.relay.step()
+        with refused("untrusted_edge"):
+            ada.train(**ada.key)
+    assert "/v1/own-address" in seen
+    assert "/v1/updates" not in seen
 
 
 def test_a_leaving_device_delivers_its_request_through_another_edge_server(site, ada):

@@ -7,6 +7,7 @@ from bioauth.internal.synthetic import SyntheticPerson
 from bioauth_edge import Member
 from tests.e2e.servers.deployment import Server
 from tests.e2e.servers.processes import eventually, free_ports
+from tests.federation.refusal import refused
 from tests.release.stored import serving, unpack
 from tests.server.central.running import ask
 
@@ -35,9 +36,13 @@ def test_a_released_fleet_is_upgraded_and_outlives_its_only_edge_server(tmp_path
         number = ask("round", "open", home)["round"]
         for edge in (old, new):
             eventually(lambda edge=edge: edge.status()["round"] == number, "the plan")
+        assert url in new.request("GET", "/v1/own-address").text
         for person, (member, key) in enumerate(zip(members, keys, strict=True)):
             # What the release stored expires 30 days after it was made.
             member.add_recording(Recording(SyntheticPerson.numbered(person).samples(200), 64))
+            with refused("untrusted_edge"):  # it is newer than the wearer's consent
+                member.train(**key)
+            member.join(ask("invite", home)["invites"][0]["token"], **key, min_cohort=2)
             assert member.train(**key).status in ("sent", "verified")
         eventually(lambda: central.status()["open_round"] is None, "the result")
 

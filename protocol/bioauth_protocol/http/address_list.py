@@ -34,6 +34,16 @@ class AddressList(Signed):
         return other is None or (self.round, self.issued) > (other.round, other.issued)
 
 
+@dataclass(frozen=True, kw_only=True)
+class OwnAddress(Signed):
+    """An edge server's own statement of its URL: `GET /v1/own-address`."""
+
+    TYPE = "own-address"
+    plan: Digest
+    """The open round's, so that a statement doesn't outlive the address."""
+    url: str
+
+
 def checked_addresses(message: bytes, head: Head) -> AddressList:
     """Decode a list, and raise Refused unless the log's current key signed it."""
     addresses = decode(AddressList, message)

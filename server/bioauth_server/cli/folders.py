@@ -37,13 +37,17 @@ def new_folder(path: Path) -> Iterator[Path]:
             path.rmdir()
 
 
-def make_edge_folder(folder: Path, federation: bytes, central_url: str, port: int) -> bytes:
+def make_edge_folder(
+    folder: Path, federation: bytes, central_url: str, port: int, url: str = ""
+) -> bytes:
     """Write an edge server's config and signing key, and return the public key."""
     folder.mkdir(mode=0o700, exist_ok=True)
     key = ServerKey()
     key.save(folder / "keys" / "signing.pem")
     write_atomically(folder / "keys" / "signing.pub", key.public_key.hex().encode() + b"\n")
-    edge_config.write_config(folder, federation=federation, central_url=central_url, port=port)
+    edge_config.write_config(
+        folder, federation=federation, central_url=central_url, port=port, url=url
+    )
     return key.public_key
 
 

@@ -93,7 +93,7 @@ def _add_edge(arguments: Namespace) -> Outcome:
         federation = bytes.fromhex(client.json("GET", "/v1/status")["federation"])
         with new_folder(arguments.out) as draft:
             edge = register(
-                make_edge_folder(draft, federation, client.url, listening_port(url)).hex()
+                make_edge_folder(draft, federation, client.url, listening_port(url), url).hex()
             )
     text = f"Registered {edge['name']} at {url}. Start it: bioauth serve edge {arguments.out}"
     return Outcome(text, {**edge, "folder": str(arguments.out)})

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from bioauth_protocol.http.address import checked_url
 from bioauth_server.follower import FollowerConfig
 from bioauth_server.web import config
 from bioauth_server.web.config import Http, setting
@@ -39,6 +40,11 @@ class LoginConfig:
 
 @dataclass(frozen=True, kw_only=True)
 class EdgeConfig(FollowerConfig):
+    url: str = setting(
+        "",
+        "Where devices reach this server, exactly as 'bioauth add-edge' was told. Devices that "
+        "move here need it to send updates. Empty follows [http].",
+    )
     release_at: int = setting(
         0,
         "End a round here at this many updates, and at least the plan's minimum cohort size. "
@@ -48,9 +54,16 @@ class EdgeConfig(FollowerConfig):
     http: Http = field(default_factory=Http)
     login: LoginConfig = field(default_factory=LoginConfig)
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.url:
+            checked_url(self.url)
 
-def write_config(folder: Path, *, federation: bytes, central_url: str, port: int) -> None:
+
+def write_config(
+    folder: Path, *, federation: bytes, central_url: str, port: int, url: str = ""
+) -> None:
     settings = EdgeConfig(
-        federation=federation.hex(), central_url=central_url, http=Http(port=port)
+        federation=federation.hex(), central_url=central_url, url=url, http=Http(port=port)
     )
     config.write_config(settings, folder, "An edge server. Run it with: bioauth serve edge FOLDER")
