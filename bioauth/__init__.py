@@ -13,7 +13,10 @@ if TYPE_CHECKING:
     from bioauth._authentication.capture import Capture, Progress
     from bioauth._authentication.monitor import Monitor, MonitorState, Status
     from bioauth._keys.lockout import Lockout
-    from bioauth._keys.signing import UnlockedKey, verify_signature
+    from bioauth._keys.pkcs11_signer import Pkcs11Signer
+    from bioauth._keys.signer import Signer
+    from bioauth._keys.signing import UnlockedKey, public_jwk, verify_signature
+    from bioauth._passkeys.passkeys import Passkey, Passkeys
     from bioauth._readers import read_recording
     from bioauth._signal.recording import Recording
     from bioauth.internal.errors import (
@@ -46,13 +49,18 @@ __all__ = [
     "Monitor",
     "MonitorState",
     "NotRecognized",
+    "Passkey",
+    "Passkeys",
+    "Pkcs11Signer",
     "Progress",
     "Recording",
     "SignalError",
+    "Signer",
     "Status",
     "StoreError",
     "UnknownUser",
     "UnlockedKey",
+    "public_jwk",
     "read_recording",
     "verify_signature",
 ]
@@ -62,7 +70,10 @@ _MODULES = [
     "bioauth._authentication.capture",
     "bioauth._authentication.monitor",
     "bioauth._keys.lockout",
+    "bioauth._keys.pkcs11_signer",
+    "bioauth._keys.signer",
     "bioauth._keys.signing",
+    "bioauth._passkeys.passkeys",
     "bioauth._readers",
     "bioauth._signal.recording",
     "bioauth.internal.errors",

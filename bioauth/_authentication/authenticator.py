@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from inspect import iscoroutinefunction
@@ -16,13 +17,15 @@ from bioauth._authentication.session import Limits
 from bioauth._authentication.verifier import PulseVerifier, without_failures
 from bioauth._keys.layout import installed_model
 from bioauth._keys.lockout import Lockout, app_clock, checked_seconds, system_clock
+from bioauth._keys.private_key import discard_key, new_key
 from bioauth._keys.recovery import unwrap_with_code, wrap_with_new_code
+from bioauth._keys.signer import Signer
 from bioauth._keys.signing import UnlockedKey, require_app_message
 from bioauth._keys.store import Store
 from bioauth._keys.templates import MAX_TEMPLATES, with_template
 from bioauth._keys.wearer import Wearer, canonical_name
 from bioauth._signal.recording import Recording
-from bioauth.internal.errors import InputError, LockedOut, NotRecognized
+from bioauth.internal.errors import InputError, LockedOut, NotRecognized, StoreError
 from bioauth.internal.model import Model, ModelSource
 
 _DEFAULT_LOCKOUT = Lockout()
@@ -70,11 +73,14 @@ class Authenticator:
         model: An ONNX file. The default is the one that a federation installed, or else the
             shipped one.
         device_secret: 32 random bytes from the app's keystore, the same each time. Without it,
-            one is kept in a 0600 file in the folder.
+            one is kept in a 0600 file in the folder. "keyring" keeps it in the system's keyring
+            from then on, and moves that file's there.
         lockout: The delay after failed attempts. None allows unlimited attempts.
         update_templates: Whether to learn one more template from strict matches.
         clock: Returns the time in seconds, in place of the system's clocks: for replaying a day
             faster than it was lived.
+        signer: Hardware that makes and keeps the keys of new enrolments and passkeys. By default
+            a key is derived from the biometric hash.
 
     Raises:
         InputError: An argument can't be used.
@@ -87,22 +93,27 @@ class Authenticator:
         store: str | os.PathLike[str],
         *,
         model: ModelSource | Model = None,
-        device_secret: bytes | None = None,
+        device_secret: bytes | Literal["keyring"] | None = None,
         lockout: Lockout | None = _DEFAULT_LOCKOUT,
         update_templates: bool = False,
         clock: Callable[[], float] | None = None,
+        signer: Signer | None = None,
     ) -> None:
         if not isinstance(store, str | os.PathLike) or not os.fspath(store):
             raise InputError("The store must be the path of a folder.")
         if not isinstance(lockout, Lockout | None):
             raise InputError("Pass lockout=Lockout(...), or None to turn it off.")
+        if not isinstance(signer, Signer | None):
+            raise InputError("signer= is a Pkcs11Signer, or an instance of your own Signer class.")
         now = system_clock if clock is None else app_clock(clock)
         folder = Path(store).absolute()
         if model is None and installed_model(folder).is_file():
             model = installed_model(folder)
         self._model = Model.load(model)
         self._store = Store(folder, device_secret)
-        self._verifier = PulseVerifier(self._store, self._model, lockout, update_templates, now)
+        self._verifier = PulseVerifier(
+            self._store, self._model, lockout, update_templates, now, signer
+        )
 
     def enroll(self, user: str, recording: Recording | Sequence[Recording]) -> Enrollment:
         """Give `user` a new key, which their pulse and a recovery code unlock.
@@ -140,10 +151,12 @@ class Authenticator:
             embedding = analyse_enrollment(self._model, later, first.channel).embedding
             templates.append(self._verifier.new_template(embedding, key, trusted=True)[0])
         code, recovery = wrap_with_new_code(key, self._store.secret)
-        enrollment = Enrollment(UnlockedKey(key).public_key, code)
-        with self._store.locked():
+        with new_key(key, self._verifier.signer) as (public_key, alias), self._store.locked():
             self._unused_name(name)
-            wearer = Wearer(name, enrollment.public_key, recovery, first.channel, tuple(templates))
+            enrollment = Enrollment(public_key, code)
+            wearer = Wearer(
+                name, public_key, recovery, first.channel, tuple(templates), signer_alias=alias
+            )
             self._verifier.save(None, wearer, partial(show, enrollment) if show else None)
         return enrollment
 
@@ -230,11 +243,14 @@ class Authenticator:
             InputError: Both or neither were given.
         """
         if probe is not None and recovery_code is None:
-            return UnlockedKey(self._verifier.attempt(user, self._probe(user, probe)))
+            wearer = self._store.read(user)
+            scalar = self._verifier.attempt(user, Probe(probe, wearer.channel))
+            return self._verifier.signing_key(wearer, scalar)
         if probe is not None or recovery_code is None:
             raise InputError("Pass either a probe or recovery_code=.")
-        key = self._verifier.unlock_with_code(user, recovery_code)
-        return UnlockedKey(key, _by_recovery_code=True)
+        wearer = self._store.read(user)
+        scalar = self._verifier.unlock_with_code(user, recovery_code)
+        return self._verifier.signing_key(wearer, scalar, by_recovery_code=True)
 
     def refresh(self, user: str, recording: Recording, *, recovery_code: str | None = None) -> None:
         """Add a template for the same key. `Monitor.unlock` does this by itself.
@@ -371,16 +387,30 @@ class Authenticator:
         return [wearer.name for wearer in self._store.everyone()]
 
     def remove(self, user: str) -> None:
-        """Erase the enrolment, any saved session and any training beats.
+        """Erase the enrolment, its passkeys, any saved session and any training beats.
 
         Revoke the public key on your back end too. Enrolling again gives an unrelated key.
 
         Args:
             user: An enrolled name, even if their file is damaged.
+
+        Raises:
+            StoreError: The signer couldn't delete a key (`signer_failed`), and the enrolment stays.
+                With no `signer=`, it is erased, and keys left in hardware are logged.
         """
         with self._store.locked():
+            for alias in self._signer_aliases(user):
+                discard_key(alias, self._verifier.signer, must=True)
             self._store.delete(user)
             self._store.drop_unused_models()
+
+    def _signer_aliases(self, user: str) -> list[str | None]:
+        aliases: list[str | None] = []
+        with suppress(StoreError):
+            aliases += [passkey.signer_alias for passkey in self._store.read_passkeys(user)]
+        with suppress(StoreError):
+            aliases.append(self._store.read(user).signer_alias)
+        return aliases
 
     def _probe(self, user: str, recording: Recording) -> Probe:
         return Probe(recording, self._store.read(user).channel)

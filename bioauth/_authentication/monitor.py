@@ -3,10 +3,10 @@
 import copy
 import math
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -32,7 +32,7 @@ from bioauth._authentication.timestamps import STUCK_ADVICE
 from bioauth._authentication.verifier import PulseVerifier
 from bioauth._keys.binding import KnownHashes
 from bioauth._keys.lockout import checked_seconds
-from bioauth._keys.signing import UnlockedKey, require_app_message
+from bioauth._keys.signing import SignatureFormat, UnlockedKey, require_app_message
 from bioauth._keys.wearer import Wearer
 from bioauth._signal.names import find_name
 from bioauth._signal.windows import WINDOW_SECONDS
@@ -208,16 +208,19 @@ class Monitor:
             self._save(self._now())
             return self._state()
 
-    def sign(self, message: bytes, *, max_age: float | None = None) -> bytes:
+    def sign(
+        self, message: bytes, *, max_age: float | None = None, format: SignatureFormat = "der"
+    ) -> bytes:
         """Sign with the session's key.
 
         Args:
             message: The bytes to sign. Start them with a prefix of your app's own.
             max_age: Sign only if the pulse itself matched within this many seconds, as a payment
                 might ask. Neither the PIN nor the contact sensor counts as a match.
+            format: "jose" gives the 64 bytes of r and s, which JWS, COSE and WebCrypto take.
 
         Returns:
-            An ECDSA P-256/SHA-256 signature, in DER.
+            An ECDSA P-256/SHA-256 signature, in DER by default.
 
         Raises:
             NotRecognized: The wearer isn't verified (`not_verified`), or the last match is older
@@ -228,7 +231,31 @@ class Monitor:
         """
         message = require_app_message(message)
         with self._copy_of_key(max_age) as key:
-            return key.sign(message)
+            return key.sign(message, format=format)
+
+    def sign_jwt(
+        self,
+        claims: Mapping[str, Any],
+        *,
+        headers: Mapping[str, Any] | None = None,
+        max_age: float | None = None,
+    ) -> str:
+        """Make an ES256 JSON Web Token with the session's key.
+
+        Args:
+            claims: As for `UnlockedKey.sign_jwt`.
+            headers: The same.
+            max_age: As for `sign`.
+
+        Returns:
+            The token, in compact form.
+
+        Raises:
+            NotRecognized: As `sign` does.
+            InputError: The claims or headers aren't JSON objects, or name another `alg`.
+        """
+        with self._copy_of_key(max_age) as key:
+            return key.sign_jwt(claims, headers=headers)
 
     def close(self) -> None:
         """Let go of the key. Pushing on verifies the wearer afresh.
@@ -339,7 +366,8 @@ class Monitor:
     def _hold(self, scalar: bytes) -> None:
         if self._key:
             self._key.close()
-        self._scalar, self._key, self._saved_at = scalar, UnlockedKey(scalar), None
+        self._key = self._verifier.signing_key(self._wearer, scalar)
+        self._scalar, self._saved_at = scalar, None
         self._closed = False
 
     def _save(self, now: Moment) -> None:

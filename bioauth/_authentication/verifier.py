@@ -1,6 +1,7 @@
 """The authentication decision: the lockout, key recovery, and the templates that matches add."""
 
 import hmac
+import logging
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -12,7 +13,9 @@ from bioauth._keys.binding import KnownHashes, bind, recover
 from bioauth._keys.biohash import allowed_errors
 from bioauth._keys.lockout import Instant, Lockout, seconds_to_wait, system_clock
 from bioauth._keys.primitives import derive
+from bioauth._keys.private_key import PrivateKey
 from bioauth._keys.recovery import unwrap_with_code
+from bioauth._keys.signer import Signer
 from bioauth._keys.signing import UnlockedKey
 from bioauth._keys.store import Store
 from bioauth._keys.wearer import CandidateTemplate, Template, Wearer
@@ -28,6 +31,8 @@ from bioauth.internal.errors import (
 from bioauth.internal.model import Model
 
 LEARNING_INTERVAL_SECONDS = 3600.0
+
+_log = logging.getLogger("bioauth")
 
 
 @dataclass(frozen=True)
@@ -57,6 +62,16 @@ class PulseVerifier:
     lockout: Lockout | None
     update_templates: bool
     clock: Callable[[], Instant] = system_clock
+    signer: Signer | None = None
+
+    def signing_key(
+        self, wearer: Wearer, scalar: bytes, *, by_recovery_code: bool = False
+    ) -> UnlockedKey:
+        """The key behind a secret that a pulse or the code released."""
+        key = PrivateKey(scalar, wearer.public_key, self.signer)
+        if self.signer is not None and not key.in_signer:
+            _log.warning("A wearer's key isn't in the signer. Enrol them again to put it there.")
+        return UnlockedKey(key, _by_recovery_code=by_recovery_code)
 
     def attempt(self, user: str, probe: Probe, *, counted: bool = True) -> bytes:
         """The wearer's key, or `NotRecognized`.
@@ -86,7 +101,7 @@ class PulseVerifier:
         template, _ = self.new_template(evidence.embedding(self.model), key, trusted=True)
         with self.store.locked():
             wearer = self.store.read(user)
-            if wearer.public_key == UnlockedKey(key).public_key:
+            if wearer.is_unlocked_by(key):
                 self.save(wearer, rules.with_session_template(wearer, template))
 
     def add_on_strict_matches(self, user: str, probe: Probe) -> None:

@@ -4,6 +4,7 @@ import os
 import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
+from typing import Literal
 
 from bioauth._authentication.authenticator import Authenticator
 from bioauth._keys.primitives import SECRET_BYTES
@@ -39,11 +40,17 @@ def add_store_options(parser: ArgumentParser) -> None:
         "--store", type=Path, required=True, metavar="DIR", help="the folder of enrolments"
     )
     parser.add_argument("--model", type=Path, metavar="ONNX", help="default: the shipped model")
-    parser.add_argument(
+    secret = parser.add_mutually_exclusive_group()
+    secret.add_argument(
         "--device-secret-file",
         type=Path,
         metavar="PATH",
         help=f"{SECRET_BYTES} bytes, raw or in hex (default: a 0600 file in the store)",
+    )
+    secret.add_argument(
+        "--keyring",
+        action="store_true",
+        help="keep the device secret in the system's keyring from now on",
     )
 
 
@@ -62,7 +69,11 @@ def open_authenticator(arguments: Namespace, *, create: bool = False) -> Authent
             f"{arguments.store} isn't a store. Check --store, or run 'bioauth enroll' first.",
             code="no_store",
         )
-    secret = _device_secret(arguments.device_secret_file) if arguments.device_secret_file else None
+    secret: bytes | Literal["keyring"] | None = None
+    if arguments.device_secret_file:
+        secret = _device_secret(arguments.device_secret_file)
+    elif getattr(arguments, "keyring", False):
+        secret = "keyring"  # noqa: S105
     return Authenticator(arguments.store, model=arguments.model, device_secret=secret)
 
 

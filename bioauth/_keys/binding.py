@@ -8,9 +8,8 @@ import numpy as np
 from bioauth._keys import bch
 from bioauth._keys.biohash import allowed_errors, biometric_hash
 from bioauth._keys.primitives import SALT_BYTES, derive, seal, unseal
+from bioauth._keys.private_key import derive_scalar
 from bioauth.internal.arrays import Bools, Floats
-
-_P256_ORDER = 0xFFFFFFFF00000000FFFFFFFFFFFFFFFFBCE6FAADA7179E84F3B9CAC2FC632551
 
 
 @dataclass(frozen=True)
@@ -82,9 +81,7 @@ class KnownHashes:
 
 
 def derive_signing_key(bits: Bools, secret: bytes, salt: bytes) -> bytes:
-    # 128 spare bits make the bias of the reduction negligible.
-    wide = derive(secret + _pack(bits), salt, "signing-key", 48)
-    return (int.from_bytes(wide) % (_P256_ORDER - 1) + 1).to_bytes(32)
+    return derive_scalar(secret + _pack(bits), salt, "signing-key")
 
 
 def _wrapping_key(bits: Bools, secret: bytes, salt: bytes) -> bytes:

@@ -1,21 +1,21 @@
-"""ECDSA on P-256 with SHA-256. Keys and signatures travel as DER."""
+"""What an app signs with: ECDSA on P-256 with SHA-256, in DER or in JOSE's forms."""
 
-from typing import Self
+from collections.abc import Mapping
+from typing import Any, Literal, Self
 
 from cryptography import exceptions
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.hashes import SHA256
-from cryptography.hazmat.primitives.serialization import (
-    Encoding,
-    PublicFormat,
-    load_der_public_key,
-)
 
+from bioauth._keys.jose import jose_signature, jwk, signed_jwt
+from bioauth._keys.private_key import PrivateKey, load_p256
 from bioauth.internal.errors import InputError, InvalidSignature, NotRecognized
 
 RESERVED_PREFIXES = (b"bioauth federation\n", b"bioauth login\n")
 """How bioauth's own messages start. An app that signs a server's bytes as they come could
 otherwise be made to sign an erasure request, or a login to another app."""
+
+SignatureFormat = Literal["der", "jose"]
 
 
 class UnlockedKey:
@@ -27,29 +27,52 @@ class UnlockedKey:
         public_key: A P-256 SubjectPublicKeyInfo, in DER.
     """
 
-    def __init__(self, scalar: bytes, *, _by_recovery_code: bool = False) -> None:
+    def __init__(self, key: bytes | PrivateKey, *, _by_recovery_code: bool = False) -> None:
         self._by_recovery_code = _by_recovery_code
-        key = ec.derive_private_key(int.from_bytes(scalar), ec.SECP256R1())
-        self._key: ec.EllipticCurvePrivateKey | None = key
-        self.public_key: bytes = key.public_key().public_bytes(
-            Encoding.DER, PublicFormat.SubjectPublicKeyInfo
-        )
+        private = key if isinstance(key, PrivateKey) else PrivateKey(key)
+        self._key: PrivateKey | None = private
+        self.public_key: bytes = private.public_key
 
-    def sign(self, message: bytes) -> bytes:
+    def sign(self, message: bytes, *, format: SignatureFormat = "der") -> bytes:
         """Sign with ECDSA on P-256 and SHA-256.
 
         Args:
             message: The bytes to sign. Start them with a prefix of your app's own.
+            format: "jose" gives the 64 bytes of r and s, which JWS, COSE and WebCrypto take.
 
         Returns:
-            The signature, in DER.
+            The signature, in DER by default.
 
         Raises:
             InputError: `message` isn't bytes, or starts as bioauth's own messages do
                 (`reserved_prefix`).
             NotRecognized: The key is closed (`key_closed`).
+            StoreError: The key is in a signer that is absent or fails.
         """
-        return self._private_key().sign(require_app_message(message), ec.ECDSA(SHA256()))
+        if format not in ("der", "jose"):
+            raise InputError(f"format= is 'der' or 'jose', not {format!r}.")
+        signature = self._private_key().sign(require_app_message(message))
+        return signature if format == "der" else jose_signature(signature)
+
+    def sign_jwt(
+        self, claims: Mapping[str, Any], *, headers: Mapping[str, Any] | None = None
+    ) -> str:
+        """Make an ES256 JSON Web Token, which `public_jwk(public_key)` verifies.
+
+        Args:
+            claims: The payload, as it is. Give it an `aud`, and an `exp` in Unix seconds.
+            headers: Members to add to `alg`, `typ` and `kid`, or to replace the last two.
+
+        Returns:
+            The token, in compact form.
+
+        Raises:
+            InputError: The claims or headers aren't JSON objects, or name another `alg`.
+            NotRecognized: The key is closed (`key_closed`).
+            StoreError: The key is in a signer that is absent or fails.
+        """
+        key_id = public_jwk(self.public_key)["kid"]
+        return signed_jwt(claims, {} if headers is None else headers, key_id, self.sign)
 
     def close(self) -> None:
         """Let go of the key. It signs nothing afterwards."""
@@ -61,7 +84,7 @@ class UnlockedKey:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _private_key(self) -> ec.EllipticCurvePrivateKey:
+    def _private_key(self) -> PrivateKey:
         key = self._key
         if key is None:
             raise NotRecognized("This key is closed. Unlock it again.", code="key_closed")
@@ -72,7 +95,7 @@ def sign_reserved(key: UnlockedKey, message: bytes) -> bytes:
     """Sign a message that bioauth built itself. It must be one that no app can have signed."""
     if not message.startswith(RESERVED_PREFIXES):
         raise ValueError("A new kind of message needs its prefix in RESERVED_PREFIXES.")
-    return key._private_key().sign(message, ec.ECDSA(SHA256()))
+    return key._private_key().sign(message)
 
 
 def require_app_message(value: object) -> bytes:
@@ -92,13 +115,13 @@ def verify_signature(public_key: bytes, message: bytes, signature: bytes) -> Non
     Args:
         public_key: The enrolment's `public_key`.
         message: The bytes that were signed.
-        signature: What `sign` returned.
+        signature: What `sign` returned, in DER.
 
     Raises:
         InvalidSignature: This key didn't sign this message.
         InputError: An argument isn't bytes, or the key isn't P-256 in DER (`bad_public_key`).
     """
-    key = _load_public_key(require_bytes(public_key, "public key"))
+    key = _checked_public_key(public_key)
     try:
         key.verify(
             require_bytes(signature, "signature"),
@@ -109,6 +132,21 @@ def verify_signature(public_key: bytes, message: bytes, signature: bytes) -> Non
         raise InvalidSignature("This key didn't sign this message. Refuse it.") from None
 
 
+def public_jwk(public_key: bytes) -> dict[str, str]:
+    """Give a public key as a JSON Web Key, for a back end that verifies tokens.
+
+    Args:
+        public_key: The enrolment's `public_key`.
+
+    Returns:
+        The JWK. Its `kid` is its RFC 7638 thumbprint, as in the header of `sign_jwt`'s tokens.
+
+    Raises:
+        InputError: The key isn't P-256 in DER (`bad_public_key`).
+    """
+    return jwk(_checked_public_key(public_key))
+
+
 def require_bytes(value: object, what: str) -> bytes:
     if not isinstance(value, bytes | bytearray | memoryview):
         raise InputError(
@@ -117,14 +155,12 @@ def require_bytes(value: object, what: str) -> bytes:
     return bytes(value)
 
 
-def _load_public_key(der: bytes) -> ec.EllipticCurvePublicKey:
+def _checked_public_key(value: object) -> ec.EllipticCurvePublicKey:
+    der = require_bytes(value, "public key")
     try:
-        key = load_der_public_key(der)
+        return load_p256(der)
     except (ValueError, exceptions.UnsupportedAlgorithm):
-        key = None
-    if not isinstance(key, ec.EllipticCurvePublicKey) or not isinstance(key.curve, ec.SECP256R1):
         raise InputError(
             "That isn't a P-256 public key in DER. Pass the enrolment's public_key as it is.",
             code="bad_public_key",
-        )
-    return key
+        ) from None

@@ -12,12 +12,15 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
+from typing import Literal
 
 from filelock import BaseFileLock, FileLock, Timeout
 
+from bioauth._keys import system_keyring
 from bioauth._keys.header import PREFIX, create_header, damaged, read_salt, secret_from_file
 from bioauth._keys.layout import training_folder
 from bioauth._keys.primitives import SECRET_BYTES, derive, seal, unseal
+from bioauth._keys.saved_passkeys import SavedPasskey, passkeys_from_json, passkeys_to_json
 from bioauth._keys.saved_session import SavedSession
 from bioauth._keys.signing import require_bytes
 from bioauth._keys.wearer import Wearer, canonical_name
@@ -33,19 +36,21 @@ from bioauth.internal.model import Model
 _HEADER_FILE = "store.bin"
 _WEARERS_FOLDER = "wearers"
 _SECRET_FILE = "device.secret"  # noqa: S105
+_KEYRING_FILE = "device.keyring"
 LOCK_WAIT_SECONDS = 30.0
 
 _log = logging.getLogger("bioauth")
 
 
 class Store:
-    def __init__(self, folder: Path, secret: bytes | None) -> None:
-        if secret is not None:
-            secret = _checked_secret(secret)
+    def __init__(self, folder: Path, source: bytes | Literal["keyring"] | None) -> None:
+        to_keyring = isinstance(source, str) and source == "keyring"
+        secret = None if source is None or to_keyring else _checked_secret(source)
         self._folder = folder
         self._wearers = folder / _WEARERS_FOLDER
         self._models = folder / "models"
         self._sessions = folder / "sessions"
+        self._passkeys = folder / "passkeys"
         self._loaded_models: dict[str, Model] = {}
         self._idle_locks: list[BaseFileLock] = []
         self._last_opened: tuple[Path, bytes, Wearer] | None = None
@@ -53,17 +58,20 @@ class Store:
         header = folder / _HEADER_FILE
         with self._reporting_os_errors():
             make_directory(folder, 0o700)
+            if to_keyring:
+                self._move_secret_to_keyring(header)
             # An existing store opens with no write, so that a full disk doesn't shut anyone out.
             if not header.exists():
                 self._create(header, secret)
-            self.secret = secret or secret_from_file(folder / _SECRET_FILE, create=False)
+            self.secret = secret or self._own_secret(create=False)
             salt = read_salt(header, self.secret)
-        for each in (folder, self._wearers, self._models, self._sessions):
+        for each in (folder, self._wearers, self._models, self._sessions, self._passkeys):
             # The store's own folder may be one that the app shares.
             remove_abandoned_drafts(each, prefix=".bioauth-" if each == folder else ".")
         self._name_key = derive(self.secret, salt, "names")
         self._record_key = derive(self.secret, salt, "records")
         self._session_key = derive(self.secret, salt, "sessions")
+        self._passkey_key = derive(self.secret, salt, "passkeys")
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -142,11 +150,15 @@ class Store:
         with suppress(FileNotFoundError):
             shutil.rmtree(training_folder(self._folder, self.secret, user))
         self.delete_session(user)
+        with suppress(FileNotFoundError):
+            self._passkeys_path(user).unlink()
+            sync_directory(self._passkeys)
         self._path(user).unlink()
         self._last_opened = None
         # A write that was killed halfway leaves a draft, which may be this wearer's.
-        for draft in (*self._wearers.glob(".*.tmp"), *self._sessions.glob(".*.tmp")):
-            draft.unlink()
+        for folder in (self._wearers, self._sessions, self._passkeys):
+            for draft in folder.glob(".*.tmp"):
+                draft.unlink()
         sync_directory(self._wearers)
 
     def read_session(self, user: str) -> SavedSession | None:
@@ -173,6 +185,24 @@ class Store:
                 return False
             sync_directory(self._sessions)
         return True
+
+    def read_passkeys(self, user: str) -> list[SavedPasskey]:
+        path = self._passkeys_path(user)
+        with self._reporting_os_errors():
+            try:
+                data = path.read_bytes()
+            except FileNotFoundError:
+                return []
+        prefix, sealed = data[: len(PREFIX)], data[len(PREFIX) :]
+        plaintext = unseal(self._passkey_key, sealed, prefix + path.stem.encode())
+        if plaintext is None:
+            raise damaged(path, "delete it and register the passkeys again")
+        return passkeys_from_json(plaintext)
+
+    def write_passkeys(self, user: str, passkeys: list[SavedPasskey]) -> None:
+        path = self._passkeys_path(user)
+        sealed = seal(self._passkey_key, passkeys_to_json(passkeys), PREFIX + path.stem.encode())
+        write_atomically(path, PREFIX + sealed, private=True)
 
     def keep_model(self, model: Model) -> None:
         """Call before writing a wearer who depends on `model`. Mends a damaged copy."""
@@ -206,9 +236,29 @@ class Store:
                 return  # Another process got here first.
             if self._wearer_files():
                 raise damaged(header)
-            create_header(
-                header, secret or secret_from_file(self._folder / _SECRET_FILE, create=True)
-            )
+            create_header(header, secret or self._own_secret(create=True))
+
+    def _own_secret(self, *, create: bool) -> bytes:
+        if (self._folder / _KEYRING_FILE).exists():
+            return system_keyring.read_secret(self._folder / _KEYRING_FILE)
+        return secret_from_file(self._folder / _SECRET_FILE, create=create)
+
+    def _move_secret_to_keyring(self, header: Path) -> None:
+        """The file goes last, once the keyring's copy has been seen to open the store."""
+        pointer, file = self._folder / _KEYRING_FILE, self._folder / _SECRET_FILE
+        if pointer.exists() and not file.exists():
+            return
+        with self.locked():
+            if not pointer.exists():
+                is_new = not (file.exists() or is_store(self._folder))
+                secret = os.urandom(SECRET_BYTES) if is_new else self._own_secret(create=False)
+                if header.exists():
+                    read_salt(header, secret)
+                system_keyring.save_secret(pointer, secret)
+            if file.exists() and header.exists():
+                read_salt(header, system_keyring.read_secret(pointer))
+            file.unlink(missing_ok=True)
+            sync_directory(self._folder)
 
     def _open(self, path: Path) -> Wearer | None:
         with self._reporting_os_errors():
@@ -236,6 +286,9 @@ class Store:
 
     def _session_path(self, user: str) -> Path:
         return self._sessions / self._path(user).name
+
+    def _passkeys_path(self, user: str) -> Path:
+        return self._passkeys / self._path(user).name
 
     def _model_path(self, digest: str) -> Path:
         return self._models / f"{digest}.onnx"

@@ -7,6 +7,8 @@ from typing import Any
 
 from bioauth._keys.binding import HelperData
 from bioauth._keys.lockout import Instant
+from bioauth._keys.private_key import PrivateKey
+from bioauth._keys.signer import signer_alias
 from bioauth.internal.errors import InputError
 
 MAX_NAME_LENGTH = 200
@@ -46,16 +48,26 @@ class Wearer:
     last_failure: Instant | None = None
     session_salts: tuple[bytes, ...] = ()
     """Those of the templates that sessions begun by PIN have learned."""
+    signer_alias: str | None = None
+    """The key's name in a signer, for deleting it. None if the released secret is the key."""
 
     @property
     def models(self) -> set[str]:
         pending = [self.candidate.template] if self.candidate else []
         return {template.model for template in (*self.templates, *pending)}
 
+    def is_unlocked_by(self, scalar: bytes) -> bool:
+        """False for the secret of an earlier enrolment under the same name."""
+        if self.signer_alias is not None:
+            return signer_alias(scalar) == self.signer_alias
+        return PrivateKey(scalar).public_key == self.public_key
+
     def to_json(self) -> bytes:
         fields = dict(vars(self))
         if not self.session_salts:
             del fields["session_salts"]
+        if self.signer_alias is None:
+            del fields["signer_alias"]
         return compact_json(fields)
 
     @classmethod
@@ -74,6 +86,7 @@ class Wearer:
             failures=fields["failures"],
             last_failure=last_failure and Instant(**last_failure),
             session_salts=tuple(map(bytes.fromhex, fields.get("session_salts", ()))),
+            signer_alias=fields.get("signer_alias"),
         )
 
 

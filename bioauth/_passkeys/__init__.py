@@ -1,0 +1,1 @@
+"""A WebAuthn client and authenticator, whose keys the wearer's own key unlocks."""
