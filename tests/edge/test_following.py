@@ -18,6 +18,7 @@ from bioauth_protocol.wire import decode
 from bioauth_server.central.config import Config, Privacy, Rounds
 from tests.edge.test_member import Wearer
 from tests.federation.refusal import refused
+from tests.lab.measuring import pulse, write_recording
 from tests.sdk import toy
 
 ADAPTING = Config(
@@ -142,6 +143,15 @@ def test_following_tries_a_rejected_probe_once_and_ends_with_the_membership(
         next(looks)
     with pytest.raises(InputError, match="needs one of"):
         next(ada.member.follow())
+
+
+@pytest.mark.slow
+def test_the_command_vouches_only_when_told_to(ada, tmp_path, monkeypatch):
+    write_recording(tmp_path / "other.csv", pulse(8, 40))
+    words = ["add-data", "ada", str(tmp_path / "other.csv"), "--store", str(ada.folder)]
+    assert main([*words, "--vouch"]) == 2
+    monkeypatch.setenv("BIOAUTH_RECOVERY_CODE", ada.enrollment.recovery_code)
+    assert (main(words), main([*words, "--vouch"])) == (1, 0)
 
 
 def test_pauses_grow_to_the_interval_and_vary_by_half():

@@ -186,5 +186,7 @@ def test_impostor_scores_tighten_the_threshold_and_never_loosen_it():
     usual = histograms((1, 0.3)).threshold(0.01)
     assert histograms((1, 0.3), impostor=0.44).threshold(0.01) > usual + 0.005
     assert histograms((1, 0.3), impostor=-1.0).threshold(0.01) == usual
+    crowded = histograms((1, 0.3), impostor=0.44)
+    assert "far_not_held" in FleetEvaluation.of(crowded, crowded, 0.001).objections(1.0)
     with pytest.raises(InputError, match="support a false accept rate"):
         histograms((1, 0.3)).threshold(1e-5)

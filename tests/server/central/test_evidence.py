@@ -9,15 +9,17 @@ import pytest
 
 from bioauth._cli.main import main
 from bioauth.internal.model import Model
+from bioauth_models.score_histograms import FleetEvaluation
 from bioauth_models.tasks import adapt
 from bioauth_protocol.attachments import decode_state
 from bioauth_protocol.updates import make_update
 from bioauth_server.central.config import Config, Privacy, Rounds
+from bioauth_server.central.evidence import Evidence, InService
 from bioauth_server.central.managed import ManagedCentralServer
 from bioauth_server.central.scheduler import Scheduler
 from bioauth_server.web.config import Http, load_config, write_config
 from tests.edge.sites import Site
-from tests.models.test_adapt import wearers
+from tests.models.test_adapt import histograms, wearers
 
 pytestmark = pytest.mark.slow
 DEVICES = 40
@@ -95,6 +97,16 @@ def test_a_cycle_is_promoted_without_recordings_and_then_waits_for_budgets(tmp_p
         ask(capsys, "rollback", folder)
         stale = ask(capsys, "promote", folder, "--tolerance", 1, expected=2)
         assert stale["error"] == "stale_evidence"
+
+
+@pytest.mark.parametrize(
+    ("far", "frr", "objections"), [(0.01, 0.1, ["higher_frr"]), (0.01, 0.2, []), (0.05, 0.1, [])]
+)
+def test_a_release_that_an_erasure_discarded_counts_by_its_record(far, frr, objections):
+    better_than_the_start = FleetEvaluation.of(histograms((1, 0.4)), histograms((1, 0.2)), 0.01)
+    running = InService(release=1, far=far, frr=frr, recorded=True)
+    evidence = Evidence(6, "", 0, 1, True, False, better_than_the_start, running)
+    assert list(evidence.objections()) == objections
 
 
 def test_init_and_plan_say_what_epsilon_covers(tmp_path, capsys):
