@@ -96,6 +96,14 @@ def test_no_wearer_and_no_state_makes_an_update_longer_than_one(
 
 
 @pytest.mark.parametrize("stage", range(3))
+def test_wearers_use_most_of_their_sensitivity_and_never_more(adapted, stage):
+    measure = adapt.measure_for(adapted | {"adapt.rounds": np.float32([3 + stage])}, NETWORK)
+    people = wearers(10, seed=4, wobble=0.05) + wearers(10, seed=5, wobble=3.0)
+    norms = [np.linalg.norm(measure(each, each, 0)) for each in people]
+    assert 0.9 < max(norms) <= 1
+
+
+@pytest.mark.parametrize("stage", range(3))
 def test_every_round_fits_in_one_ciphertext_with_the_most_groups(stage):
     state = TASK.start(NETWORK, classes=adapt.MAX_GROUPS) | {"adapt.rounds": np.float32([stage])}
     assert chunk_count(TASK.recipe(state).length) == 1

@@ -72,7 +72,8 @@ def _promote_on_histograms(arguments: Namespace, far: float) -> Outcome:
         f"FAR of {100 * far:g}%:",
         _frr_table(evidence),
         f"Thresholds: {found.released_threshold:.4f} and {found.threshold:.4f}. Intervals cover "
-        "the noise and the sampling of people.",
+        "the noise and the sampling of people. Both FRRs read low where devices kept only the "
+        "windows that matched.",
         *_in_service(evidence),
         _verdict(list(faults.values()), release, arguments.share),
     ]
