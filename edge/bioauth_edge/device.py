@@ -9,7 +9,13 @@ import numpy as np
 
 from bioauth.internal.arrays import Floats, Ints, Tensors
 from bioauth.internal.errors import InputError
-from bioauth_edge.device_state import DeviceState, DeviceStore, Outbox, PendingErasure
+from bioauth_edge.device_state import (
+    DeviceState,
+    DeviceStore,
+    Outbox,
+    PendingErasure,
+    VerifiedRound,
+)
 from bioauth_edge.erasure_request import Ascent, AscentInput, paid_ascent, signed_request
 from bioauth_edge.ledger import Ledger, Spent, spent
 from bioauth_edge.policy import Policy
@@ -20,8 +26,15 @@ from bioauth_protocol.chain import Head, advance, unseen
 from bioauth_protocol.crypto.randomness import poisson_sample
 from bioauth_protocol.erasure_request import row_of
 from bioauth_protocol.errors import Refused
+from bioauth_protocol.log_checkpoint import (
+    LogCheckpoint,
+    ProofSource,
+    Transition,
+    catch_up,
+    proven_erasure,
+)
 from bioauth_protocol.messages import Acknowledgement, Invite, JoinRequest, Receipt, join_mac
-from bioauth_protocol.records import Erasure, Genesis, Plan, Record, Result, Upgrade, is_restart
+from bioauth_protocol.records import Erasure, Plan, Result, Upgrade, is_restart
 from bioauth_protocol.reports import noised_report, split_update
 from bioauth_protocol.signing import Signer, check_signature, sign
 from bioauth_protocol.updates import make_update
@@ -46,7 +59,7 @@ class Device:
 
     @property
     def state(self) -> Tensors:
-        """The latest model state that this device has verified."""
+        """The model state at `head`."""
         with self._store.locked() as stored:
             return self._state(_joined(stored))
 
@@ -54,6 +67,12 @@ class Device:
     def ledger(self) -> Ledger:
         with self._store.locked() as stored:
             return stored.ledger
+
+    @property
+    def verified(self) -> VerifiedRound | None:
+        """The latest round that this device made an update for, and whose result it checked."""
+        with self._store.locked() as stored:
+            return stored.verified
 
     @property
     def is_leaving(self) -> bool:
@@ -99,21 +118,37 @@ class Device:
             stored, head, missing = self._stamped(before), _joined(before), None
             try:
                 for record in unseen(head, lines):
-                    earlier, head = head, advance(head, record)
-                    if isinstance(record, Upgrade) and stored.helpers is None:
-                        stored = replace(stored, helpers=tuple(each.id for each in head.helpers))
+                    step = Transition(record, head, head := advance(head, record))
+                    stored = _pinned(stored, step)
                     if isinstance(record, Erasure):
                         stored = self._collect(stored, record)
                     if missing and not is_restart(record):
                         continue
-                    missing = self._take(earlier, head, record, fetch)
-                    if not missing:
-                        outbox = stored.outbox if _is_for(stored.outbox, head) else None
-                        stored = replace(stored, head=head, outbox=outbox)
+                    try:
+                        stored, missing = self._take(stored, step, fetch), None
+                    except Refused as refusal:
+                        if refusal.code != "missing_attachment":
+                            raise
+                        missing = refusal
                 if missing:
                     raise missing
             finally:
                 if stored != before:
+                    self._store.save(stored)
+
+    def skip_ahead(self, source: ProofSource, fetch: Fetch) -> None:
+        """Go to the source's checkpoint, if it is ahead, without reading others' joins.
+
+        A device that is not far behind verifies each round on the way, and keeps its progress after
+        each. Any other takes the model that the checkpoint names.
+        """
+        with self._store.locked() as stored:
+            if message := source.checkpoint(_joined(stored).length):
+                stored = self._reach(stored, decode(LogCheckpoint, message), source, fetch)
+            # Asked for by name, so that a server which once left one out can't hide it for good.
+            for asked in stored.asked:
+                if stored.tree and (erasure := proven_erasure(stored.tree, asked.order, source)):
+                    stored = self._collect(stored, erasure)
                     self._store.save(stored)
 
     def forget(
@@ -228,21 +263,45 @@ class Device:
             raise Refused("wrong_round", "The acknowledgement isn't for this round's update.")
         check_signature(acknowledgement, self.head.edge_key(receipt.edge))
 
-    def _take(self, head: Head, following: Head, record: Record, fetch: Fetch) -> Refused | None:
-        """Store the state that follows the record, or return the error for a missing attachment."""
-        if isinstance(record, Genesis) and record.task != self._task.name:
-            raise Refused("wrong_task", f"The federation's task is {record.task!r}.")
-        try:
-            if isinstance(record, Result) and record.opening:
-                state = check_result(self._state(head), head.open_plan(), record, fetch)
-                self._store.files.put(encode_state(state))
-            elif following.state != head.state or is_restart(record):  # follows from no sum
-                self._store.files.put(fetch_checked(fetch, following.state))
-        except Refused as refusal:
-            if refusal.code != "missing_attachment":
-                raise
-            return refusal
-        return None
+    def _reach(
+        self, stored: DeviceState, checkpoint: LogCheckpoint, source: ProofSource, fetch: Fetch
+    ) -> DeviceState:
+        way = catch_up(_joined(stored), stored.tree, checkpoint, source)
+        self._check_task(way.head)
+        if not way.replays and way.head.state != _joined(stored).state:
+            self._store.files.put(fetch_checked(fetch, way.head.state))
+        for step in way.transitions:
+            stored = _pinned(stored, step)
+            if way.replays:
+                stored = self._take(stored, step, fetch)
+        stored = replace(_at(stored, way.head), tree=checkpoint.tree)
+        self._store.save(stored)
+        self._store.keep_checkpoint(checkpoint)
+        return stored
+
+    def _take(self, stored: DeviceState, step: Transition, fetch: Fetch) -> DeviceState:
+        """Store the model state that follows the record. A verified sum is committed at once."""
+        record, before, after = step.record, step.before, step.after
+        self._check_task(after)
+        if not isinstance(record, Result):
+            if after.state != before.state or is_restart(record):  # follows from no sum
+                self._store.files.put(fetch_checked(fetch, after.state))
+            return _at(stored, after)
+        plan, opening = before.open_plan(), record.opening
+        if _is_for(stored.outbox, before):
+            stored = replace(
+                stored, verified=VerifiedRound(plan.id, opening.devices if opening else 0)
+            )
+        stored = _at(stored, after)
+        if opening:
+            state = check_result(self._state(before), plan, record, fetch)
+            self._store.files.put(encode_state(state))
+            self._store.save(stored)
+        return stored
+
+    def _check_task(self, head: Head) -> None:
+        if head.task != self._task.name:
+            raise Refused("wrong_task", f"The federation's task is {head.task!r}.")
 
     def _collect(self, stored: DeviceState, erasure: Erasure) -> DeviceState:
         waiting = tuple(asked for asked in stored.asked if asked.order != erasure.order)
@@ -293,6 +352,17 @@ def _joined(stored: DeviceState) -> Head:
     if stored.head is None:
         raise Refused("not_joined", "This device is in no federation. Join one with an invite.")
     return stored.head
+
+
+def _pinned(stored: DeviceState, step: Transition) -> DeviceState:
+    if isinstance(step.record, Upgrade) and stored.helpers is None:
+        return replace(stored, helpers=tuple(each.id for each in step.after.helpers))
+    return stored
+
+
+def _at(stored: DeviceState, head: Head) -> DeviceState:
+    outbox = stored.outbox if _is_for(stored.outbox, head) else None
+    return replace(stored, head=head, outbox=outbox)
 
 
 def _is_for(outbox: Outbox | None, head: Head) -> bool:

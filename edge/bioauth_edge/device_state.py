@@ -12,6 +12,7 @@ from bioauth_edge.ledger import Ledger
 from bioauth_protocol.attachments import Attachments
 from bioauth_protocol.chain import Head
 from bioauth_protocol.errors import Refused, StateError
+from bioauth_protocol.log_checkpoint import LogCheckpoint, TreeHead
 from bioauth_protocol.records import Erasure
 from bioauth_protocol.wire import Digest, Message, decode, encode
 
@@ -32,6 +33,13 @@ class PendingErasure:
     message: Digest
 
 
+@dataclass(frozen=True)
+class VerifiedRound:
+    plan: Digest
+    devices: int
+    """How many updates its sum has. 0 if no cohort counted."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class DeviceState(Message):
     TYPE = "device"
@@ -45,12 +53,17 @@ class DeviceState(Message):
     leaving: bool = False
     helpers: tuple[Digest, ...] | None = None
     """Pinned by the invite, or else by the log's upgrade. None in an unprotected federation."""
+    tree: TreeHead | None = None
+    """Of the last checkpoint that it reached. Every later one must extend it."""
+    verified: VerifiedRound | None = None
+    """The latest round that it made an update for, and whose result it has checked."""
 
 
 class DeviceStore:
     def __init__(self, folder: Path) -> None:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._file = folder / "device.json"
+        self._checkpoint = folder / "checkpoint.json"
         self._erasures = folder / "erasures"
         self._lock = FileLock(folder / "device.lock")
         self.files = Attachments(folder / "files")
@@ -63,9 +76,15 @@ class DeviceStore:
 
     def save(self, stored: DeviceState) -> None:
         write_atomically(self._file, encode(stored), private=True)
+        if stored.tree is None:
+            self._checkpoint.unlink(missing_ok=True)
         state = [stored.head.state] if stored.head else []
         update = [stored.outbox.update] if stored.outbox else []
         self.files.keep_only([*state, *update, *(asked.message for asked in stored.asked)])
+
+    def keep_checkpoint(self, checkpoint: LogCheckpoint) -> None:
+        """Store what the central server signed, for `bioauth audit --checkpoint`."""
+        write_atomically(self._checkpoint, encode(checkpoint) + b"\n")
 
     def keep_record(self, erasure: Erasure) -> None:
         """Store an erasure's signed record for the wearer, under a name that sorts by time."""

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import asdict, replace
-from itertools import islice
 from typing import cast
 
 import numpy as np
@@ -24,8 +23,9 @@ from bioauth_protocol.attachments import fetch_checked
 from bioauth_protocol.errors import Refused
 from bioauth_protocol.http.address_list import Address
 from bioauth_protocol.http.client import Unreachable
+from bioauth_protocol.http.proofs import RemoteProofs
 from bioauth_protocol.messages import Receipt
-from bioauth_protocol.records import Plan, Result, decode_record
+from bioauth_protocol.records import Plan
 from bioauth_protocol.wire import detach, digest
 
 Unlock = Callable[[], AbstractContextManager[UnlockedKey]]
@@ -57,7 +57,13 @@ class EdgeClient:
                 self._pin_edges()
 
     def catch_up(self) -> None:
-        """Verify every record that is new, and install the model that the log has released."""
+        """Go to the end of the log, and install the model that it has released."""
+        try:
+            self.device.skip_ahead(RemoteProofs(self._client), self._client.attachment)
+        except Refused as refusal:
+            # The server's checkpoint can be a moment behind its log, which is then read by line.
+            if refusal.code not in ("missing_attachment", "log_gap"):
+                raise
         self._client.catch_up(lambda: self.device.head.length, self._follow)
         if self._trust.others is None:
             self._pin_edges()
@@ -94,23 +100,6 @@ class EdgeClient:
                 if current and current.device == self._membership.device:
                     self._paths.save(replace(current, acknowledged=plan.id))
         return plan
-
-    def result_of(self, plan: Plan) -> Result | None:
-        """The round's result, once the device has verified the log past it."""
-        head = self.device.head
-        if head.plan and head.plan.id == plan.id:
-            return None
-        lines = islice(self._client.log(plan.index + 1), head.length - plan.index - 1)
-        result, previous = None, plan.id
-        for record in map(decode_record, lines):
-            if record.previous != previous:
-                break
-            if isinstance(record, Result) and record.round == plan.round:
-                result = record
-            previous = record.id
-        if previous != head.last:  # only the chain up to the verified head vouches for these lines
-            raise Refused("forked_log", f"{self._client.url} has changed its log.")
-        return result or Result(round=plan.round, state=plan.state)
 
     def _pin_edges(self) -> None:
         self._trust = replace(self._trust, others=tuple(map(digest, self.device.head.edges)))

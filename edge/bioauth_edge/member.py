@@ -273,6 +273,8 @@ class Member:
     def sync(self) -> TrainingReport:
         """Verify the rounds that were missed, and install the released model. It needs no key.
 
+        A new device, or one that is more than 24 rounds behind, starts from a signed checkpoint.
+
         Returns:
             A report whose `installed` says whether there is a new model.
 
@@ -285,7 +287,7 @@ class Member:
             edge_client.catch_up()
             edge_client.send_requests()
             return _report(
-                edge_client, "synced", f"Verified {edge_client.device.head.length} records."
+                edge_client, "synced", f"Up to date with {edge_client.device.head.length} records."
             )
 
     def train(
@@ -499,19 +501,19 @@ class Member:
 
         for _ in polls(deadline):
             edge_client.catch_up()
-            if result := edge_client.result_of(plan):
+            if edge_client.device.head.plan != plan:
                 break
         else:
             return _report(
                 edge_client, "sent", f"The edge server holds round {plan.round}'s update."
             )
-        if edge_client.device.head.erased > plan.index:
-            text = f"Round {plan.round} has ended, and an erasure has since deleted its sum."
+        verified = edge_client.device.verified
+        if verified is None or verified.plan != plan.id:
+            text = f"Round {plan.round} has ended, but its sum is deleted or too old to verify."
             return _report(edge_client, "sent", text, plan.round)
-        if result.opening is None:
+        if not (devices := verified.devices):
             text = f"Round {plan.round} ended with no cohort counted. The model is unchanged."
             return _report(edge_client, "no_sum", text, plan.round)
-        devices = result.opening.devices
         text = f"Verified round {plan.round}, a sum of {devices} updates."
         return _report(edge_client, "verified", text, plan.round, devices)
 

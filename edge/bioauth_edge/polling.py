@@ -11,7 +11,7 @@ from bioauth_protocol.http.client import Unreachable
 
 # A key that has left, or a server that was caught lying.
 _FINAL_REFUSALS = {"forgotten", "not_joined", "revoked_key", "wrong_federation", "bad_signature"}
-_FINAL_REFUSALS |= {"forked_log", "forged_model", "bad_opening", "bad_record"}
+_FINAL_REFUSALS |= {"forked_log", "forged_model", "bad_opening", "bad_record", "bad_checkpoint"}
 
 
 class Backoff:

@@ -15,6 +15,7 @@ from bioauth.internal.errors import InputError
 from bioauth_protocol import verification
 from bioauth_protocol.attachments import ATTACHMENTS_FOLDER, LOG_FILE, Attachments, decode_state
 from bioauth_protocol.chain import Head, advance
+from bioauth_protocol.crypto import merkle
 from bioauth_protocol.erasure_progress import ErasureProgress
 from bioauth_protocol.erasure_record import (
     check_erased_state,
@@ -23,6 +24,7 @@ from bioauth_protocol.erasure_record import (
     iso_time,
 )
 from bioauth_protocol.errors import Refused
+from bioauth_protocol.log_checkpoint import LogCheckpoint
 from bioauth_protocol.messages import Cohort
 from bioauth_protocol.records import (
     Deletion,
@@ -31,6 +33,7 @@ from bioauth_protocol.records import (
     Opening,
     Plan,
     Promotion,
+    Pruning,
     Record,
     Release,
     Restoration,
@@ -41,6 +44,7 @@ from bioauth_protocol.records import (
     Unlearning,
     decode_record,
     is_restart,
+    kept_attachments,
 )
 from bioauth_protocol.registry import RegistryEntry, active_edge, changed_member
 from bioauth_protocol.signing import check_signature
@@ -63,6 +67,10 @@ class AuditReport:
     """Their records were checked, but their sums and receipts have been deleted."""
     erased_updates: int = 0
     """What those rounds claim."""
+    pruned_rounds: int = 0
+    pruned_updates: int = 0
+    """Likewise, for rounds whose files were pruned by the retention setting."""
+    first_checked_round: int | None = None
     unchecked_unlearnings: list[Unlearning] = field(default_factory=list)
     """Those that kept rounds or states which have been deleted since."""
     fault: Refused | None = None
@@ -71,13 +79,18 @@ class AuditReport:
 
 
 def audit_folder(
-    folder: Path, *, expect: bytes | None = None, now: float | None = None
+    folder: Path,
+    *,
+    expect: bytes | None = None,
+    checkpoint: LogCheckpoint | None = None,
+    now: float | None = None,
 ) -> AuditReport:
     """Check a copy of a log and its attachments.
 
     Args:
         folder: As `bioauth fetch-log` writes it.
         expect: The id of a record, learnt elsewhere, that the log must hold.
+        checkpoint: One from a device or a server, which the log must bear out.
         now: The time to hold erasures' deadlines to. By default, this machine's.
 
     Returns:
@@ -88,18 +101,22 @@ def audit_folder(
     """
     if not (folder / LOG_FILE).is_file():
         raise InputError(f"{folder} has no {LOG_FILE}. Pass the folder that holds the log.")
-    auditor = _Auditor(Attachments(folder / ATTACHMENTS_FOLDER), _checkpoint(folder / LOG_FILE))
-    report, found = auditor.report, expect is None
+    auditor = _Auditor(Attachments(folder / ATTACHMENTS_FOLDER), *_deleted(folder / LOG_FILE))
+    report, ids = auditor.report, []
     try:
         for report.line, line in enumerate(_lines(folder / LOG_FILE), start=1):
             if not line.endswith(b"\n"):
                 raise Refused("malformed", "The line is unfinished or too long.")
             record = decode_record(line[:-1])
-            auditor.check(record)
-            found = found or record.id == expect
+            head = auditor.check(record)
+            ids.append(record.id)
+            if checkpoint and checkpoint.head.length == head.length:
+                _check_checkpoint(checkpoint, head, ids)
         report.line = None
         auditor.check_nothing_is_left()
-        if not found:
+        if checkpoint and not 0 < checkpoint.head.length <= len(ids):
+            raise Refused("cut_short", "The log ends before the checkpoint. Fetch it again.")
+        if expect is not None and expect not in ids:
             raise Refused("cut_short", "The expected record isn't here: the log is cut or forked.")
         auditor.check_deadlines(time.time() if now is None else now)
     except Refused as fault:
@@ -127,21 +144,40 @@ def _lines(path: Path) -> Iterator[bytes]:
             yield line
 
 
-def _checkpoint(path: Path) -> int:
-    """The index before which attachments are deleted. A forged line fails when it is reached."""
-    marks, checkpoint = [f'"type":"{kind.TYPE}"'.encode() for kind in (Erasure, Deletion)], 0
+def _check_checkpoint(checkpoint: LogCheckpoint, head: Head, ids: list[bytes]) -> None:
+    if checkpoint.head.federation != head.federation:
+        raise Refused("wrong_federation", "The checkpoint belongs to another federation.")
+    check_signature(checkpoint, head.key, verify_with_ecdsa)
+    if checkpoint.head.last != head.last:
+        raise Refused(
+            "forked_log",
+            "The central server signed both this record and a checkpoint with another in its "
+            "place. Keep the two: they prove a fork.",
+        )
+    checkpoint.check(head, merkle.root_of(ids), verify_with_ecdsa)
+
+
+def _deleted(path: Path) -> tuple[int, int]:
+    """The last head's `erased` and `pruned`. A forged line fails when the audit reaches it."""
+    marks = [f'"type":"{kind.TYPE}"'.encode() for kind in (Erasure, Deletion, Pruning)]
+    erased = pruned = 0
     for line in (line for line in _lines(path) if any(mark in line for mark in marks)):
         with suppress(Refused):
             match decode_record(line[:-1]):
                 case Erasure(deadline=0, index=index) | Deletion(before=index):
-                    checkpoint = max(checkpoint, index)
-    return checkpoint
+                    erased = max(erased, index)
+                case Pruning(before=index):
+                    pruned = max(pruned, index)
+    return erased, pruned
 
 
 class _Auditor:
-    def __init__(self, attachments: Attachments, checkpoint: int) -> None:
+    def __init__(self, attachments: Attachments, erased: int, pruned: int) -> None:
         self.report = AuditReport()
-        self._attachments, self._checkpoint = attachments, checkpoint
+        self._attachments = attachments
+        self._erased_before, self._pruned_before = erased, pruned
+        self._planned: dict[int, bytes] = {}
+        """The state of each plan, by its index."""
         self._named: set[bytes] = set()
         self._erased: set[bytes] = set()
         self._members: dict[bytes, RegistryEntry] = {}
@@ -152,20 +188,23 @@ class _Auditor:
         self._promotions: list[Promotion] = []
         self._unlearnings: set[int] = set()
 
-    def check(self, record: Record) -> None:
+    def check(self, record: Record) -> Head:
         before = self.report.head or Head(federation=record.id)
         head = advance(before, record, verify_with_ecdsa)
-        kept = record.index == 0 or record.index >= self._checkpoint
+        erased, pruned = self._erased_before, self._pruned_before
+        kept = record.index == 0 or record.index >= erased
         (self._named if kept else self._erased).update(record.attachments)
-        for name in record.attachments if kept else ():
+        for name in kept_attachments(record, erased=erased, pruned=pruned):
             self._attachments.get(name)
         if member := changed_member(record, self._members.get):
             self._members[member.id] = member
         self._check_by_type(record, before, head, kept=kept)
-        if isinstance(record, Release | Rollout | Succession | Restoration | Erasure):
+        self._follow_pruning(record, kept=kept)
+        if isinstance(record, Release | Rollout | Succession | Restoration | Erasure | Pruning):
             self.report.signed_only[record.TYPE] += 1
         self.report.progress.follow(record)
         self.report.head = head
+        return head
 
     def check_deadlines(self, now: float) -> None:
         deadlines = [promise.erasure.deadline for promise in self.report.progress.pending]
@@ -214,6 +253,14 @@ class _Auditor:
         lineage = self.report.progress.lineage
         if isinstance(record, Release) and head.unlearned and not lineage.may_release(record.state):
             raise Refused("erased", "The record releases a model that an erasure discarded.")
+
+    def _follow_pruning(self, record: Record, *, kept: bool) -> None:
+        if isinstance(record, Plan):
+            self._planned[record.index] = record.state
+            if kept and record.index == self._pruned_before:
+                self._state = decode_state(self._attachments.get(record.state))
+        elif isinstance(record, Pruning) and self._planned.get(record.before) != record.state:
+            raise Refused("bad_record", "The pruning doesn't name a plan and its state.")
 
     def _check_erasure(self, erasure: Erasure, head: Head, *, kept: bool) -> None:
         check_erasure(erasure, head, self._members.get, verify_with_ecdsa)
@@ -264,6 +311,11 @@ class _Auditor:
             self.report.erased_rounds += 1
             self.report.erased_updates += result.opening.devices if result.opening else 0
             return
+        if plan.index < self._pruned_before:
+            self.report.pruned_rounds += 1
+            self.report.pruned_updates += result.opening.devices if result.opening else 0
+            return
+        self.report.first_checked_round = self.report.first_checked_round or result.round
         if result.opening:
             self._check_cohorts(plan, result.opening)
         self._state = verification.check_result(self._state, plan, result, self._attachments.get)

@@ -14,6 +14,7 @@ from bioauth_protocol.records import (
     HelperRegistration,
     Plan,
     Promotion,
+    Pruning,
     Record,
     Restoration,
     Result,
@@ -56,6 +57,8 @@ class Head(Message):
     """While a release is staged, that share of devices runs `model`, and the rest this."""
     erased: int = 0
     """The index of the record before which attachments have been deleted, if any."""
+    pruned: int = 0
+    """Likewise, for the attachments of plans and results alone."""
     unlearned: int = 0
     """The index of the latest record that took data out of the model, if any."""
     removed: tuple[int, ...] = ()
@@ -151,8 +154,8 @@ def _apply(head: Head, record: Record) -> Head:
 
 
 def _take_on_signature(head: Head, record: Record) -> Head:
-    if isinstance(record, Erasure | Unlearning | Deletion):
-        return _apply_erasure_step(head, record)
+    if isinstance(record, Erasure | Unlearning | Deletion | Pruning):
+        return _apply_removal(head, record)
     if isinstance(record, Rollback | Restoration):
         _check_between_rounds(head, record)
     match record:
@@ -210,7 +213,9 @@ def _check_between_rounds(head: Head, record: Record) -> None:
         raise Refused("bad_record", f"Round {head.round} must end before a {record.TYPE}.")
 
 
-def _apply_erasure_step(head: Head, record: Erasure | Unlearning | Deletion) -> Head:
+def _apply_removal(head: Head, record: Erasure | Unlearning | Deletion | Pruning) -> Head:
+    if isinstance(record, Pruning):
+        return _prune(head, record)
     if isinstance(record, Deletion):
         if not head.erased < record.before <= head.unlearned:
             raise Refused("bad_erasure", "The deletion doesn't follow an unlearning.")
@@ -259,6 +264,12 @@ def _close_round(head: Head, result: Result) -> Head:
     if result.opening and result.opening.sites and head.plan.recipe.reveals == "totals":
         raise Refused("bad_record", "The result publishes sites' sums, which its plan ruled out.")
     return replace(head, plan=None, state=result.state)
+
+
+def _prune(head: Head, pruning: Pruning) -> Head:
+    if not head.pruned < pruning.before <= (head.plan or pruning).index:
+        raise Refused("bad_record", "A pruning must follow the last, and spare the open round.")
+    return replace(head, pruned=pruning.before)
 
 
 def _fork(head: Head) -> Refused:

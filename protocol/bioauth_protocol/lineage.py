@@ -5,6 +5,7 @@ device's data was. The central server, the audit and the lab share the rule that
 """
 
 import re
+from binascii import unhexlify
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
@@ -103,14 +104,19 @@ def contributed(step: Step, joined: Mapping[bytes, int], fetch: Fetch) -> bool |
     """
     if step.cohorts is None:
         return any(device in joined for device in step.ascent_by)
-    members = {device.hex().encode() for device, index in joined.items() if index < step.index}
+    members = {device for device, index in joined.items() if index < step.index}
     if not members:
         return False
     try:
         receipts = fetch_checked(fetch, step.cohorts)
     except Refused:
         return None
-    return not members.isdisjoint(_RECEIPT_DEVICE.findall(receipts))
+    return not members.isdisjoint(devices_in(receipts))
+
+
+def devices_in(cohorts: bytes) -> list[bytes]:
+    """The ids of the devices whose receipts are in a result's `cohorts` attachment."""
+    return list(map(unhexlify, _RECEIPT_DEVICE.findall(cohorts)))
 
 
 def rewind(

@@ -16,12 +16,13 @@ from bioauth_protocol.attachments import (
 from bioauth_protocol.records import (
     Deletion,
     Erasure,
-    Genesis,
     Promotion,
+    Pruning,
     Record,
     Release,
     Rollout,
     decode_record,
+    kept_attachments,
 )
 
 
@@ -30,15 +31,13 @@ def attachments_of(records: Iterable[Record]) -> set[bytes]:
 
     A deletion leaves the first state, which owes nothing to any device, and the models in service.
     """
-    first: tuple[bytes, ...] = ()
     in_service: tuple[bytes, ...] = ()
-    last_named: dict[bytes, int] = {}
-    checkpoint = 0
+    naming: list[Record] = []
+    erased = pruned = 0
     for record in records:
-        last_named |= dict.fromkeys(record.attachments, record.index)
+        if kept_attachments(record, erased=0, pruned=0):
+            naming.append(record)
         match record:
-            case Genesis():
-                first = record.attachments
             case Promotion(fallback=fallback) if fallback:
                 in_service = (record.model, fallback)
             case Release():
@@ -46,10 +45,13 @@ def attachments_of(records: Iterable[Record]) -> set[bytes]:
             case Rollout(share=1.0):
                 in_service = in_service[:1]
             case Erasure(deadline=0):
-                checkpoint, in_service = record.index, ()
+                erased, in_service = record.index, ()
             case Deletion():
-                checkpoint = record.before
-    return {*first, *in_service, *(n for n, index in last_named.items() if index >= checkpoint)}
+                erased = record.before
+            case Pruning():
+                pruned = record.before
+    kept = (kept_attachments(record, erased=erased, pruned=pruned) for record in naming)
+    return set(in_service).union(*kept)
 
 
 def copy_log(lines: list[bytes], fetch: Fetch, folder: Path) -> None:

@@ -502,12 +502,23 @@ class Deletion(Record):
     """The index of an unlearning record. Audits and devices start again from its state."""
 
 
+@dataclass(frozen=True, kw_only=True)
+class Pruning(Record):
+    """The attachments of earlier plans and results are deleted, to save space. No line is."""
+
+    TYPE = "signed-pruning"
+    before: int
+    """The index of the oldest plan whose round keeps its files."""
+    state: Digest
+    """That plan's. It stays, for audits to start from and for rewinds to return to."""
+
+
 RECORDS: dict[str, type[Record]] = {
     kind.TYPE: kind
     for kinds in (
         (Genesis, Join, EdgeRegistration, HelperRegistration, Revocation, Plan, Result),
         (Promotion, Rollout, Rollback, Succession, Restoration, Upgrade),
-        (Erasure, Unlearning, Deletion),
+        (Erasure, Unlearning, Deletion, Pruning),
     )
     for kind in kinds
 }
@@ -515,6 +526,14 @@ RECORDS: dict[str, type[Record]] = {
 
 def decode_record(line: bytes) -> Record:
     return decode_one_of(RECORDS, line)
+
+
+def kept_attachments(record: Record, *, erased: int, pruned: int) -> tuple[bytes, ...]:
+    """The files that must still be stored for a record, under a head with these two indexes."""
+    if isinstance(record, Pruning):  # its state is as old as its plan, and goes in a deletion
+        return (record.state,) if record.before >= erased else ()
+    first_kept = max(erased, pruned) if isinstance(record, Plan | Result) else erased
+    return record.attachments if record.index == 0 or record.index >= first_kept else ()
 
 
 def is_restart(record: Record) -> bool:

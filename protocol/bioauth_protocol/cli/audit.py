@@ -9,7 +9,9 @@ from bioauth_protocol.attachments import LOG_FILE
 from bioauth_protocol.audit import AuditReport, audit_folder
 from bioauth_protocol.chain import Head
 from bioauth_protocol.erasure_record import describe, iso_time, read_erasure, summary
+from bioauth_protocol.log_checkpoint import LogCheckpoint
 from bioauth_protocol.records import Erasure
+from bioauth_protocol.wire import MAX_MESSAGE_BYTES, decode
 
 
 def audit(parser: ArgumentParser) -> Runner:
@@ -27,7 +29,18 @@ def audit(parser: ArgumentParser) -> Runner:
         metavar="ID",
         help="a record's id, from a source you trust: fail unless the log reaches it",
     )
+    parser.add_argument(
+        "--checkpoint",
+        type=Path,
+        metavar="FILE",
+        help="a device's checkpoint.json: fail unless this log is the one that the device follows",
+    )
     return _run
+
+
+def _read_checkpoint(path: Path) -> LogCheckpoint:
+    with path.open("rb") as file:
+        return decode(LogCheckpoint, file.read(MAX_MESSAGE_BYTES + 2).strip())
 
 
 def _record_id(text: str) -> bytes:
@@ -39,13 +52,14 @@ def _record_id(text: str) -> bytes:
 def _run(arguments: Namespace) -> Outcome:
     erasure = read_erasure(arguments.erasure) if arguments.erasure else None
     expect = erasure.id if erasure else arguments.expect
-    report = audit_folder(arguments.folder, expect=expect)
+    checkpoint = _read_checkpoint(arguments.checkpoint) if arguments.checkpoint else None
+    report = audit_folder(arguments.folder, expect=expect, checkpoint=checkpoint)
     if report.fault or report.head is None:
         place = f" at line {report.line} of {LOG_FILE}" if report.line else ""
         code = report.fault and report.fault.code
         data = {"passed": False, "fault": code, "line": report.line, "message": str(report.fault)}
         return Outcome(f"Audit failed{place}: {report.fault}", data, ok=False)
-    outcome = _passed(report, report.head, pinned=expect is not None)
+    outcome = _passed(report, report.head, pinned=bool(expect or checkpoint))
     if erasure is None:
         return outcome
     lines = [outcome.text, "", describe(erasure), *_progress_lines(report, erasure)]
@@ -93,6 +107,9 @@ def _passed(report: AuditReport, head: Head, *, pinned: bool) -> Outcome:
         "erasures": [summary(each) | _progress(report, each) for each in report.erasures],
         "erased_rounds": report.erased_rounds,
         "erased_updates": report.erased_updates,
+        "pruned_rounds": report.pruned_rounds,
+        "pruned_updates": report.pruned_updates,
+        "first_checked_round": report.first_checked_round,
         "unchecked_unlearnings": len(report.unchecked_unlearnings),
         "pending_erasures": len(report.progress.pending),
         "release_outdated": report.progress.outdated_by is not None,
@@ -109,16 +126,27 @@ def _passed(report: AuditReport, head: Head, *, pinned: bool) -> Outcome:
 
 
 def _scope_lines(report: AuditReport) -> list[str]:
-    if not report.erased_rounds:
+    if not (report.erased_rounds or report.pruned_rounds):
         return [
             "Every signature holds, every sum opens its devices' commitments, "
             "and every model state follows from its sum."
         ]
+    unchecked = {
+        "deleted after an erasure": (report.erased_rounds, report.erased_updates),
+        "pruned by the retention setting": (report.pruned_rounds, report.pruned_updates),
+    }
     lines = [
-        f"Could no longer be checked: the sums, receipts and models of {report.erased_rounds} "
-        f"earlier rounds, which claim {report.erased_updates} updates. They were deleted after an "
-        "erasure, so only the signatures and order of their records were checked."
+        f"Could no longer be checked: the sums, receipts and models of {rounds} earlier rounds, "
+        f"which claim {updates} updates. They were {cause}, so only the signatures and order of "
+        "their records were checked."
+        for cause, (rounds, updates) in unchecked.items()
+        if rounds
     ]
+    if report.pruned_rounds and report.first_checked_round:
+        lines.append(
+            f"The model that round {report.first_checked_round} started from rests on the central "
+            "server's signature, unless an earlier audit reached that round."
+        )
     if report.rounds:
         lines.append(
             "In the other rounds every sum opens its devices' commitments, and every model state "
@@ -139,7 +167,7 @@ def _erasure_lines(report: AuditReport) -> list[str]:
     if report.unchecked_unlearnings:
         lines.append(
             "Rewinds that could no longer be checked, because receipts or states that they kept "
-            f"have been deleted since: {len(report.unchecked_unlearnings)}."
+            f"have been deleted or pruned since: {len(report.unchecked_unlearnings)}."
         )
     if progress.outdated_by:
         lines.append(

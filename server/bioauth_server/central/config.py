@@ -124,6 +124,16 @@ class Forgetting:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Retention:
+    rounds: int = setting(
+        192,
+        "Every server keeps the receipts, sums and models of this many rounds, and prunes older "
+        "ones. Only these can be audited or promoted. 0 keeps all. See docs/reference/history.md.",
+        within=(0, 10**9),
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
 class Config:
     task: str = setting("fleet", '"fleet", "adapt" or "roster". Fixed when the federation began.')
     strategy: str = setting("class-balanced", "Fixed too. 'bioauth strategies' lists them.")
@@ -138,6 +148,7 @@ class Config:
     rounds: Rounds = field(default_factory=Rounds)
     privacy: Privacy = field(default_factory=Privacy)
     forgetting: Forgetting = field(default_factory=Forgetting)
+    retention: Retention = field(default_factory=Retention)
     http: Http = field(default_factory=Http)
 
 

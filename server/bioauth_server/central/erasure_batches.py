@@ -7,17 +7,17 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import chain
 
 from bioauth_models.unlearning import Unlearner
 from bioauth_protocol.attachments import Attachments, decode_state, encode_state
 from bioauth_protocol.erasure_progress import FOLLOWED, ErasureProgress
 from bioauth_protocol.erasure_record import iso_time
-from bioauth_protocol.lineage import contributed, rewind, rounds_in
+from bioauth_protocol.lineage import Step, contributed, rewind, rounds_in
 from bioauth_protocol.records import Deletion, Erasure, Record, Unlearning, decode_record
 from bioauth_protocol.registry import known_device
 from bioauth_protocol.wire import decode
 from bioauth_server.central.erasure_queue import QueuedErasure
+from bioauth_server.central.retention import Contributors
 from bioauth_server.central.unlearning import DAY, ErasureRules, without_rows
 from bioauth_server.storage.database import Database
 from bioauth_server.storage.log import Log
@@ -67,15 +67,16 @@ class Batches:
         self,
         database: Database,
         files: Attachments,
+        contributors: Contributors,
         unlearner: Unlearner | None,
         append: Callable[[Log, Record], bytes],
         clock: Callable[[], float],
     ) -> None:
         self._database, self._files, self._unlearner = database, files, unlearner
-        self._append, self._clock = append, clock
+        self._contributors, self._append, self._clock = contributors, append, clock
         self._progress, self._followed = ErasureProgress(), 0
         self._lock = threading.RLock()
-        self._swept: tuple[int, tuple[bytes, ...]] | None = None
+        self._swept: tuple[int, int, tuple[bytes, ...]] | None = None
 
     @contextmanager
     def progress(self, log: Log) -> Iterator[ErasureProgress]:
@@ -96,18 +97,16 @@ class Batches:
         return [record for record in records if record]
 
     def delete_files(self) -> None:
-        """Remove what the log says is deleted, a replaced release's model included."""
+        """Remove what the log says is deleted or pruned, a replaced release's model included."""
         with self._database.reading() as connection:
             head = Log(connection).head()
-        if head.erased and self._swept != (head.erased, head.models):
+        if (head.erased or head.pruned) and self._swept != (head.erased, head.pruned, head.models):
             with self._database.writing() as connection:  # no file is added meanwhile
                 log = Log(connection)
                 head = log.head()
-                records = map(
-                    decode_record, chain(log.lines(0, 1), log.lines(head.erased, head.length))
-                )
-                self._files.keep_only({*head.models, *(n for r in records for n in r.attachments)})
-            self._swept = (head.erased, head.models)
+                self._files.keep_only({*head.models, *log.attachment_names()})
+            self._contributors.delete_before(head.erased)
+            self._swept = (head.erased, head.pruned, head.models)
 
     def status(self, queued: list[QueuedErasure], rules: ErasureRules) -> ErasureStatus:
         with self._database.reading() as connection, self.progress(Log(connection)) as progress:
@@ -146,7 +145,7 @@ class Batches:
         # Reading receipts can take seconds, so no lock is held.
         source = rewind(
             path,
-            lambda step: contributed(step, joined, self._files.get),
+            lambda step: self._had_part(step, joined),
             self._files.names().__contains__,
         )
         state = self._files.get(source.state)
@@ -169,6 +168,10 @@ class Batches:
                 discarded=rounds_in(path) - kept,
             )
             return decode(Unlearning, self._append(log, unlearning))
+
+    def _had_part(self, step: Step, joined: dict[bytes, int]) -> bool | None:
+        found = contributed(step, joined, self._files.get)
+        return self._contributors.any_of(step.index, joined.values()) if found is None else found
 
     def _sign_deletion(self) -> Deletion | None:
         now = int(self._clock())

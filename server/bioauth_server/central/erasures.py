@@ -30,6 +30,7 @@ from bioauth_protocol.wire import canonical_json, decode, digest
 from bioauth_server.central import invites, unlearning
 from bioauth_server.central.erasure_batches import Batches, ErasureStatus
 from bioauth_server.central.erasure_queue import ErasureQueue, QueuedErasure
+from bioauth_server.central.retention import Contributors
 from bioauth_server.central.unlearning import DAY, Change, ErasureRules
 from bioauth_server.storage.database import Database
 from bioauth_server.storage.log import Log
@@ -58,7 +59,9 @@ class Erasures:
         self._unlearner = get_unlearner(task)
         self._queue = ErasureQueue(folder / "erasures")
         self._files = Attachments(folder / ATTACHMENTS_FOLDER)
-        self._batches = Batches(database, self._files, self._unlearner, append, clock)
+        self._batches = Batches(
+            database, self._files, Contributors(folder), self._unlearner, append, clock
+        )
         self._settling = threading.Lock()
         self._batches.delete_files()
 
@@ -75,6 +78,10 @@ class Erasures:
     def status(self) -> ErasureStatus:
         """What is pending, and by when."""
         return self._batches.status(self._queue.waiting(), self.rules)
+
+    def delete_files(self) -> None:
+        """Remove what the log says is deleted or pruned. `settle` does this too."""
+        self._batches.delete_files()
 
     def record(self, order: bytes) -> Erasure | None:
         """An order's record, once it has been signed."""

@@ -16,6 +16,7 @@ from bioauth_server.central.config import START_FILE
 from bioauth_server.central.evidence import Evidence, read_evidence
 from bioauth_server.central.history import History, Past
 from bioauth_server.central.managed import ManagedCentralServer
+from bioauth_server.storage.log import Log
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ class Releases:
         elif states := [each.state for each in past.rounds if each.number == number]:
             state = states[0]
             if not self._central.erasures.may_release(state):
-                raise _erased(f"Round {number}'s model")
+                raise self._gone(number, state)
         else:
             raise _no_candidate(f"Round {number} has no result.")
         model = to_onnx(self._checkpoint(past, state))
@@ -154,6 +155,14 @@ class Releases:
             )
         earlier = promotion.replaces
         return self._previous(past, earlier) if earlier in past.staged else earlier
+
+    def _gone(self, number: int, state: bytes) -> Refused:
+        with self._central.reading() as connection:
+            log = Log(connection)
+            head = log.head()
+            if head.pruned > head.erased and self._central.erasures.survives(log, state):
+                return _no_candidate(f"Round {number}'s model is older than retention.rounds.")
+        return _erased(f"Round {number}'s model")
 
     def _state_of(self, past: Past, release: int) -> bytes:
         return past.promotions[release - 1].state if release else past.first_state

@@ -40,6 +40,8 @@ class Scheduler:
                 self.hurry()
             for erasure in self._central.erasures.settle():
                 log_event("erased", record=erasure.id.hex(), method=erasure.method)
+            if pruning := self._central.prune(self._central.config.retention.rounds):
+                log_event("pruned", record=pruning.id.hex(), before=pruning.before)
             if self._central.head.plan is None and self.waiting_for() is None:
                 self.open()
 

@@ -34,6 +34,7 @@ from bioauth_protocol.records import (
     Join,
     Plan,
     Promotion,
+    Pruning,
     Record,
     Release,
     Restoration,
@@ -55,6 +56,7 @@ from bioauth_server.central.invites import Invites
 from bioauth_server.central.keys import Keys
 from bioauth_server.central.quarantine import Quarantine, Suspect
 from bioauth_server.central.results import result_of, strategy_state_of
+from bioauth_server.central.retention import Contributors, Pruner, SigningProofs
 from bioauth_server.storage.database import Database
 from bioauth_server.storage.log import Log, LogKeeper
 
@@ -95,6 +97,8 @@ class CentralServer(LogKeeper):
             )
         self.federation = head.federation
         self.erasures = Erasures(folder, self._database, task, self._append, clock)
+        self.proofs = SigningProofs(self._database, self._keys)
+        self._pruner = Pruner(self._database, self._attachments, Contributors(folder), self._append)
         self._destroy_stale_keys()
 
     @property
@@ -318,6 +322,12 @@ class CentralServer(LogKeeper):
             self._append(log, Restoration(round=number))
         self._destroy_stale_keys()
         return number
+
+    def prune(self, keep_rounds: int) -> Pruning | None:
+        """Delete the files of some rounds before the last `keep_rounds`, if a batch is due."""
+        if pruning := self._pruner.sign(keep_rounds):
+            self.erasures.delete_files()
+        return pruning
 
     def export_log(self, folder: Path) -> None:
         """Write what an auditor needs, and no secret, replacing any log that `folder` holds."""

@@ -25,6 +25,7 @@ from bioauth_server.web.config import load_config
 from bioauth_server.web.log_routes import log_router
 from bioauth_server.web.logs import log_event
 from bioauth_server.web.metrics import Metrics
+from bioauth_server.web.proof_routes import proof_router
 from bioauth_server.web.serving import Worker, check_exposure, serve, sole_user
 
 _STEP_SECONDS = 0.5
@@ -53,6 +54,7 @@ def central_app(central: ManagedCentralServer, scheduler: Scheduler, worker: Wor
     metrics = Metrics()
     app = create_app("bioauth central server", central.config.http, metrics, check_health)
     app.include_router(log_router(central.records, central.attachment))
+    app.include_router(proof_router(central.proofs))
     _add_protocol_routes(app, central, scheduler)
     add_helper_routes(app, central, scheduler)
     _add_status_routes(app, central, scheduler, metrics)

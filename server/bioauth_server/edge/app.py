@@ -27,6 +27,7 @@ from bioauth_server.web.app import (
 from bioauth_server.web.config import Http
 from bioauth_server.web.log_routes import log_router
 from bioauth_server.web.metrics import Metrics
+from bioauth_server.web.proof_routes import proof_router
 
 MAX_RECEIPT_BYTES = 16384
 _MAX_JOIN_BYTES = 4096
@@ -83,6 +84,7 @@ def edge_app(
 
     app = create_app("bioauth edge server", http, metrics, check_health)
     app.include_router(log_router(server.records, relay.attachments.get))
+    app.include_router(proof_router(server.proofs))
     app.include_router(login_router(server.logins))
     _add_device_routes(app, server, relay)
     metrics.gauge("log_records", "Records followed.", lambda: server.head.length)

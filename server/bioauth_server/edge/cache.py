@@ -43,11 +43,11 @@ class AttachmentCache:
                 try:
                     self._download(name)
                 except Refused as refusal:
-                    if refusal.code != "missing_attachment":  # it may have been erased since
+                    if refusal.code != "missing_attachment":  # it may have been deleted since
                         raise
 
-    def delete_the_erased(self) -> None:
-        """Remove what the log says is deleted. Call it when no mirrored page is unfollowed."""
+    def delete_files(self) -> None:
+        """Remove what the log says is deleted or pruned, once every mirrored page is followed."""
         if (kept := _kept_by(self._server.head)) != self._swept:
             with self._fetching, self._naming:
                 self._read_names()
@@ -69,13 +69,12 @@ class AttachmentCache:
     def _read_names(self) -> None:
         head = self._server.head
         if _kept_by(head) != self._named_for:
-            self._named = {*self._server.attachment_names(0, 1), *head.models}
-            self._named_for, self._records_read = _kept_by(head), head.erased
+            self._named, self._named_for, self._records_read = {*head.models}, _kept_by(head), 0
         if head.length > self._records_read:
             self._named |= self._server.attachment_names(self._records_read, head.length)
             self._records_read = head.length
 
 
-def _kept_by(head: Head) -> tuple[int, tuple[bytes, ...]]:
-    """What decides which attachments a deletion leaves."""
-    return head.erased, head.models if head.erased else ()
+def _kept_by(head: Head) -> tuple[int, int, tuple[bytes, ...]]:
+    """What decides which attachments a deletion or a pruning leaves."""
+    return head.erased, head.pruned, head.models if head.erased else ()

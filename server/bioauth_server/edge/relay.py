@@ -11,6 +11,8 @@ from bioauth.internal.files import write_atomically
 from bioauth_protocol.errors import Refused
 from bioauth_protocol.http.address_list import checked_addresses
 from bioauth_protocol.http.client import Client
+from bioauth_protocol.http.proofs import RemoteProofs
+from bioauth_protocol.log_checkpoint import LogCheckpoint
 from bioauth_protocol.messages import JoinRequest
 from bioauth_protocol.records import Plan
 from bioauth_protocol.signing import check_signature
@@ -45,6 +47,7 @@ class Relay:
     def step(self) -> None:
         self._server.logins.warn_if_stale()
         self.follow()
+        self._renew_checkpoint()
         plan = self._server.head.plan
         if plan and self._is_due(plan):
             self._deliver(plan)
@@ -57,7 +60,7 @@ class Relay:
         with self._following:
             before = self._server.head.length
             self._central.catch_up(lambda: self._server.head.length, self._take)
-            self.attachments.delete_the_erased()
+            self.attachments.delete_files()
             self._server.logins.note_log_checked(grew=self._server.head.length > before)
 
     def addresses(self) -> bytes:
@@ -82,6 +85,15 @@ class Relay:
             self._forwarding.refund(address)
         self.follow()
         return device
+
+    def _renew_checkpoint(self) -> None:
+        """If the log outruns it, the next step tries again. Meanwhile devices read on by line."""
+        if self._server.proofs.size == self._server.head.length:
+            return
+        if message := RemoteProofs(self._central).checkpoint():
+            if decode(LogCheckpoint, message).head.length > self._server.head.length:
+                self.follow()
+            self._server.proofs.accept(message)
 
     def _take(self, page: list[bytes]) -> None:
         self.attachments.mirror(page)

@@ -15,7 +15,7 @@ from bioauth_protocol.erasure_request import ErasureRequest, open_request
 from bioauth_protocol.errors import Refused
 from bioauth_protocol.http.report import EdgeReport, RefusalCount
 from bioauth_protocol.messages import Acknowledgement, Cohort, Receipt
-from bioauth_protocol.records import Join, Plan, Result, decode_record
+from bioauth_protocol.records import Plan, Result
 from bioauth_protocol.registry import device_in, known_device, revoked_key
 from bioauth_protocol.signing import ServerKey, check_signature, sign, verify_with_openssl
 from bioauth_protocol.verification import check_receipt
@@ -26,9 +26,9 @@ from bioauth_server.edge.notices import Notices
 from bioauth_server.edge.sums import RunningSums, discard_sums
 from bioauth_server.storage.database import Database
 from bioauth_server.storage.log import Log, LogKeeper
+from bioauth_server.storage.proofs import Proofs
 from bioauth_server.storage.tables import table
 
-_RECORDS = table("records", "position", "type", "line")
 _MEMBERS = table("members", "id", "revoked")
 _RECEIPTS = table("receipts", "device")
 _CLOSED = table("closed", "round", "cohorts")
@@ -60,7 +60,7 @@ class EdgeServer(LogKeeper):
         self._key = ServerKey.load(key_file)
         self.public_key = self._key.public_key
         self.id = digest(self.public_key)
-        self.notices = Notices(clock)
+        self.notices, self.proofs = Notices(clock), Proofs(self._database)
         self.logins = Logins(self._database, self.id, login or LoginConfig(), clock)
 
     @classmethod
@@ -150,12 +150,8 @@ class EdgeServer(LogKeeper):
         return begun or self._clock() > plan.deadline
 
     def attachment_names(self, start: int, stop: int) -> set[bytes]:
-        query = sql.select(_RECORDS.c.line).where(
-            _RECORDS.c.position.between(start, stop - 1), _RECORDS.c.type != Join.TYPE
-        )
         with self._database.reading() as connection:
-            lines = connection.scalars(query)
-            return {name for line in lines for name in decode_record(line).attachments}
+            return Log(connection).attachment_names(start, stop)
 
     def check_erasure_request(self, message: bytes) -> ErasureRequest:
         """Check that a device signed it, revoked or not, before it is passed on."""

@@ -8,7 +8,15 @@ import sqlalchemy as sql
 
 from bioauth_protocol.chain import Head, advance
 from bioauth_protocol.errors import StateError
-from bioauth_protocol.records import Join, Plan, Record, Result
+from bioauth_protocol.records import (
+    Join,
+    Plan,
+    Record,
+    Result,
+    Revocation,
+    decode_record,
+    kept_attachments,
+)
 from bioauth_protocol.registry import RegistryEntry, changed_member
 from bioauth_protocol.wire import decode, encode
 from bioauth_server.storage.database import Database
@@ -82,6 +90,20 @@ class Log:
         )
         line: bytes | None = self._connection.scalar(query)
         return line
+
+    def attachment_names(self, start: int = 0, stop: int | None = None) -> set[bytes]:
+        """The files that these records name, less those that are deleted or pruned."""
+        head, position = self.head(), _RECORDS.c.position
+        query = sql.select(_RECORDS.c.line).where(
+            position.between(start, (stop or head.length) - 1),
+            _RECORDS.c.type.not_in([Join.TYPE, Revocation.TYPE]),
+            # These two only spare the decoding of what `kept_attachments` would leave out.
+            (position == 0) | (position >= head.erased),
+            _RECORDS.c.round.is_(None) | (position >= head.pruned),
+        )
+        records = map(decode_record, self._connection.scalars(query))
+        kept = (kept_attachments(each, erased=head.erased, pruned=head.pruned) for each in records)
+        return {name for names in kept for name in names}
 
     def last_result(self) -> bytes | None:
         """Since the model last lost erased data, which earlier results' strategy state may hold."""

@@ -1,4 +1,4 @@
-"""The log's tables as both servers' first revisions create them. Later changes don't edit this."""
+"""The log's tables as the servers' revisions create them. Later changes don't edit this."""
 
 import sqlalchemy as sql
 from alembic import op
@@ -24,4 +24,22 @@ def create_log_tables() -> None:
         sql.Column("role", sql.Text, nullable=False),
         sql.Column("joined", sql.BigInteger, nullable=False),
         sql.Column("revoked", sql.BigInteger),
+    )
+
+
+def create_tree_tables() -> None:
+    op.create_table(
+        "tree_nodes",
+        sql.Column("id", sql.BigInteger, primary_key=True, autoincrement=False),
+        sql.Column("hash", sql.LargeBinary, nullable=False),
+    )
+    op.create_table(
+        "topics",
+        sql.Column("topic", sql.LargeBinary, primary_key=True),
+        sql.Column("position", sql.BigInteger, primary_key=True, autoincrement=False),
+    )
+    op.create_table(
+        "checkpoint",
+        sql.Column("size", sql.BigInteger, primary_key=True, autoincrement=False),
+        sql.Column("message", sql.LargeBinary, nullable=False),
     )

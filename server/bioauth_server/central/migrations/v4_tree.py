@@ -1,0 +1,10 @@
+"""The Merkle tree over the log. It is filled from the records when a checkpoint first needs it."""
+
+from bioauth_server.storage.log_schema import create_tree_tables
+
+revision = "central_4"
+down_revision = "central_3"
+
+
+def upgrade() -> None:
+    create_tree_tables()
