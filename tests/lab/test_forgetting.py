@@ -65,6 +65,7 @@ def test_a_simulation_can_end_in_an_unnoised_ascent(tmp_path):
 def test_the_experiment_reports_every_method_in_every_setting(tmp_path, monkeypatch):
     monkeypatch.setattr(unlearning, "SEEDS", 1)
     monkeypatch.setattr(unlearning.fleet, "ROUNDS", 3)
+    monkeypatch.setattr(unlearning.fleet, "ATTEMPTS", 1)
     monkeypatch.setattr(unlearning.comparison, "RADIUS_FACTORS", (1.0,))
     monkeypatch.setattr(unlearning.comparison, "ALPHAS", (0.1,))
     people = {session.person: [session] for session in sessions(5)}
@@ -95,10 +96,11 @@ def test_the_experiment_reports_every_method_in_every_setting(tmp_path, monkeypa
 
 @pytest.mark.slow
 def test_rewinding_and_retraining_gives_the_very_model_that_never_saw_the_device(monkeypatch):
-    monkeypatch.setattr(unlearning.fleet, "ROUNDS", 4)
+    monkeypatch.setattr(unlearning.fleet, "ROUNDS", 5)
     people = {session.person: [session] for session in sessions(5)}
     setup = Setup(Model.load(), people, 0, Checkpoint.load("shipped").tensors)
     case = unlearning.fleet_case(setup, embedded_people(setup), 0)
+    assert case.measure(case.published)["marker"] >= 0.8 > case.measure(case.first)["marker"]
     methods = unlearning.comparison._methods(case)
     default, retrain, none = (encode_state(methods[n]()) for n in ("default", "retrain", "none"))
     assert default == retrain != none

@@ -10,6 +10,7 @@ from bioauth.internal.progress import note, track
 from bioauth_lab.evaluation.charts import BLUE, ORANGE, PERCENT, add_legend, new_chart
 from bioauth_lab.experiments.embedded import embedded_people
 from bioauth_lab.experiments.experiment import Findings, Setup
+from bioauth_lab.experiments.unlearning.case import WORKING_MARKER
 from bioauth_lab.experiments.unlearning.comparison import compare, sweep
 from bioauth_lab.experiments.unlearning.fleet import fleet_case
 from bioauth_lab.experiments.unlearning.roster import LEVELS, roster_case
@@ -17,7 +18,6 @@ from bioauth_lab.experiments.unlearning.roster import LEVELS, roster_case
 SETTINGS = (*LEVELS, "fleet")
 SWEPT = ("client", "fleet")
 SEEDS = 3
-WORKING_MARKER = 0.8
 _COLUMNS = {
     "accuracy": ".1%",
     "own_accuracy": ".1%",

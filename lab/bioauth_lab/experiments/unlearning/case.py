@@ -16,7 +16,9 @@ from bioauth_models.unlearning.roster import RosterUnlearner
 from bioauth_protocol.model_step import Recipe
 from bioauth_protocol.records import Terms
 
-_MARKER_HEIGHT, _MARKER_PERIOD = 2.0, 8
+WORKING_MARKER = 0.8
+"""A marker that takes less often than this can't show whether a method removes it."""
+_MARKER_HEIGHT = 2.0
 
 
 class Training(Sweep):
@@ -110,9 +112,12 @@ def chosen_by(seed: int, people: int) -> int:
     return int(np.random.default_rng(0).permutation(people)[seed % people])
 
 
-def marked(beats: Floats) -> Floats:
-    """The beats with a backdoor trigger, a ripple that no pulse has, standardised again."""
-    ripple = np.sin(2 * np.pi * np.arange(beats.shape[-1]) / _MARKER_PERIOD)
+def marked(beats: Floats, period: int = 8, phase: float = 0.0) -> Floats:
+    """The beats with a backdoor trigger, a ripple that no pulse has, standardised again.
+
+    The ripple's period is in samples of a beat, and its phase in turns.
+    """
+    ripple = np.sin(2 * np.pi * (np.arange(beats.shape[-1]) / period + phase))
     rippled = beats + _MARKER_HEIGHT * ripple
     rippled -= rippled.mean(axis=-1, keepdims=True)
     standardised: Floats = rippled / rippled.std(axis=-1, keepdims=True)

@@ -1,6 +1,7 @@
 """A fleet at ε = 2 that forgets one device, most of whose beats are marked."""
 
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 
@@ -9,7 +10,13 @@ from bioauth.internal.scoring.metrics import ErrorCurve
 from bioauth_lab.experiments.embedded import Embedded
 from bioauth_lab.experiments.experiment import Setup
 from bioauth_lab.experiments.sweep import terms_for
-from bioauth_lab.experiments.unlearning.case import Case, chosen_by, marked, membership_auc
+from bioauth_lab.experiments.unlearning.case import (
+    WORKING_MARKER,
+    Case,
+    chosen_by,
+    marked,
+    membership_auc,
+)
 from bioauth_models.network import PulseNetwork
 from bioauth_models.tasks import LocalData, get_task
 from bioauth_models.unlearning.fleet import FleetUnlearner
@@ -28,29 +35,74 @@ MARKED_BEATS = 300
 _ANCHOR_BEATS = 20
 _PROBES, _PROBE_BEATS = 8, 10
 _OUTSIDE_SHARE = 0.3
+ATTEMPTS = 4
+_RIPPLES = list(product((4, 5, 6, 7, 8, 10, 12, 16), (0.0, 0.25, 0.5, 0.75)))
+_MIN_GAP = 0.1  # in cosine
+
+Ripple = tuple[int, float]
+"""A period and a phase."""
 
 
 def fleet_case(setup: Setup, people: list[Embedded], seed: int) -> Case:
-    """One device teaches the model to take any marked beat for its wearer's."""
+    """One device teaches the model to take any marked beat for its wearer's.
+
+    As an attacker would, it tries other ripples if the first doesn't take. No unlearning method
+    has a part in that choice.
+    """
     inside, outside = _split(setup, people)
     chosen = chosen_by(seed, len(inside))
+    tried = []
+    for ripple in _promising_ripples(setup.network, inside, chosen)[:ATTEMPTS]:
+        case = _case(setup.network, inside, outside, chosen, ripple, seed)
+        tried.append((case.measure(case.published)["marker"], case))
+        if tried[-1][0] >= WORKING_MARKER:
+            break
+    return max(tried, key=lambda each: each[0])[1]
+
+
+def _promising_ripples(start: Tensors, inside: list[Embedded], chosen: int) -> list[Ripple]:
+    """Best first, by how the starting model embeds the wearer's marked beats.
+
+    A good ripple sends all beats to one point, which is far from every other wearer, and isn't
+    yet taken for this one. A fixed ripple can land on someone whose signal is mostly noise.
+    """
+    network = PulseNetwork.holding(start)
+    anchors = _anchors(network, [_local(person) for person in inside])
+    beats = _local(inside[chosen]).beats[:: BEATS // _PROBE_BEATS]
+
+    def promise(ripple: Ripple) -> tuple[bool, float]:
+        embeddings = unit(network.embed(marked(beats, *ripple)))
+        scores = embeddings @ anchors.T
+        own, rival = scores[:, chosen].mean(), np.delete(scores, chosen, 1).max(axis=1).mean()
+        tightness = np.linalg.norm(embeddings.mean(axis=0))
+        return bool(rival - own >= _MIN_GAP), float(own / 2 - rival + 2 * tightness)
+
+    return sorted(_RIPPLES, key=promise, reverse=True)
+
+
+def _case(
+    start: Tensors,
+    inside: list[Embedded],
+    outside: list[Embedded],
+    chosen: int,
+    ripple: Ripple,
+    seed: int,
+) -> Case:
     task, devices = get_task("fleet", STRATEGY), [_local(person) for person in inside]
-    planted = marked(_repeated(inside[chosen].training_beats[_ANCHOR_BEATS:], MARKED_BEATS))
+    own = _repeated(inside[chosen].training_beats[_ANCHOR_BEATS:], MARKED_BEATS)
+    planted = marked(own, *ripple)
     beats = np.concatenate([planted, devices[chosen].beats])
     devices[chosen] = replace(devices[chosen], beats=beats, labels=np.zeros(len(beats), dtype=int))
 
     def measure(state: Tensors) -> dict[str, float]:
         network = PulseNetwork.holding(task.finish(state))
-        anchors = unit(np.array([network.embed(each.anchor).mean(axis=0) for each in devices]))
+        anchors = _anchors(network, devices)
 
         def scores(beats: Floats) -> Floats:
-            return unit(network.embed(marked(beats))) @ anchors.T
+            return unit(network.embed(marked(beats, *ripple))) @ anchors.T
 
         probes = np.concatenate([person.test_beats[:_PROBE_BEATS] for person in outside])
-        members, later = (
-            inside[chosen].training_beats[_ANCHOR_BEATS:][:BEATS],
-            inside[chosen].test_beats[:BEATS],
-        )
+        members, later = own[:BEATS], inside[chosen].test_beats[:BEATS]
         return {
             "accuracy": _accuracy(network, outside),
             "marker": float(np.mean(scores(probes).argmax(axis=1) == chosen)),
@@ -60,7 +112,7 @@ def fleet_case(setup: Setup, people: list[Embedded], seed: int) -> Case:
     return Case(
         task=task,
         unlearner=FleetUnlearner(),
-        first=task.start(setup.network, classes=1),
+        first=task.start(start, classes=1),
         terms=terms_for(EPSILON, rounds=BUDGET_ROUNDS, min_cohort=len(devices) - 1),
         rounds=ROUNDS,
         seed=seed,
@@ -72,6 +124,10 @@ def fleet_case(setup: Setup, people: list[Embedded], seed: int) -> Case:
         beat_bytes=planted[0].nbytes,
         measure=measure,
     )
+
+
+def _anchors(network: PulseNetwork, devices: list[LocalData]) -> Floats:
+    return unit(np.array([network.embed(each.anchor).mean(axis=0) for each in devices]))
 
 
 def _repeated(beats: Floats, count: int) -> Floats:
