@@ -46,6 +46,8 @@ def attachments_of(records: Iterable[Record]) -> set[bytes]:
                 in_service = in_service[:1]
             case Erasure(deadline=0):
                 erased, in_service = record.index, ()
+            case Erasure(model=model) if model:
+                in_service = (model,)
             case Deletion():
                 erased = record.before
             case Pruning():

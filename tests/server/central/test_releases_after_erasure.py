@@ -11,10 +11,13 @@ from bioauth_models.strategies.base import HEAD
 from bioauth_protocol.attachments import Attachments, encode_state
 from bioauth_protocol.audit import audit_folder
 from bioauth_protocol.records import Erasure
+from bioauth_protocol.wire import digest
 from bioauth_server.central.config import Config
+from bioauth_server.central.erasure_batches import MARGIN
 from bioauth_server.central.history import History
 from bioauth_server.central.managed import ManagedCentralServer
 from bioauth_server.central.releases import Releases
+from bioauth_server.central.unlearning import ErasureRules
 from bioauth_server.storage.log import Log
 from bioauth_server.web.config import load_config
 from tests.federation.refusal import refused
@@ -64,6 +67,14 @@ def test_a_forgotten_persons_template_leaves_the_release_in_service_at_once(cent
         with refused("erased"):
             releases.roll_back(release)
     assert audit(central).fault is None
+
+    central.erasures.rules = ErasureRules(deadline_seconds=MARGIN)  # brings the deletion forward
+    central.erasures.order(label=0, retrain=False)
+    central.erasures.settle()
+    assert audit(central).fault is None
+    copies = Attachments(central.folder.parent / "copy" / "attachments").names()
+    assert central.head.model in copies
+    assert not copies & {digest(before.data), digest(after.data)}
 
 
 def test_a_release_that_0_1_withdrew_is_still_the_one_to_beat_and_to_roll_back_to(central):
