@@ -5,7 +5,9 @@ import tempfile
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from bioauth import Authenticator, BioAuthError, Recording, verify_signature
+import numpy as np
+
+from bioauth import Authenticator, BioAuthError, MonitorState, Recording, Status, verify_signature
 from bioauth.internal.cli import Outcome, Runner
 from bioauth.internal.progress import note
 from bioauth.internal.synthetic import SyntheticPerson
@@ -17,7 +19,7 @@ from bioauth_models.export import MODEL_NAME
 from bioauth_protocol.audit import audit_folder
 
 _RATE = 64.0
-_WEARER, _STRANGER = 100, 101
+_WEARER, _IMPOSTOR = 100, 101
 _PEOPLE = 12
 _SETTINGS = SimulationSettings(task="fleet", rounds=3, edges=2, epsilon=2.0)
 _CHEATED_ROUND = 2
@@ -40,7 +42,7 @@ def demo(parser: ArgumentParser) -> Runner:
 def _run(arguments: Namespace) -> Outcome:
     out: Path = arguments.out
     note("Enrolling a synthetic wearer")
-    checks = _authenticate()
+    checks = _authenticate() | _wear()
 
     note(f"Training over two edge servers, one of which cheats in round {_CHEATED_ROUND}")
     everyone = load_dataset("synthetic", None)
@@ -83,7 +85,7 @@ def _authenticate() -> Checks:
         public_key = auth.enroll("wearer", wearer.window(0, 60)).public_key
         probe = wearer.window(60, 70)
         accepted = bool(auth.verify("wearer", probe))
-        rejected = not auth.verify("wearer", _recording(_STRANGER, 10))
+        rejected = not auth.verify("wearer", _recording(_IMPOSTOR, 10))
         try:
             verify_signature(public_key, challenge, auth.sign("wearer", probe, challenge))
             signed = True
@@ -91,8 +93,47 @@ def _authenticate() -> Checks:
             signed = False
     return {
         "wearer_accepted": ("A wearer enrols from 60 s, and is accepted from 10 s more", accepted),
-        "stranger_rejected": ("A stranger is rejected", rejected),
+        "stranger_rejected": ("An impostor is rejected", rejected),
         "signed": ("The wearer's pulse unlocks a key, and its signature verifies", signed),
+    }
+
+
+def _wear() -> Checks:
+    """A minute at rest, three of running, and then the device comes off."""
+    random, now = np.random.default_rng(0), 0.0
+    rate, pulse = int(_RATE), SyntheticPerson.numbered(_WEARER).samples(300, rate=_RATE)
+
+    def show(state: MonitorState) -> None:
+        began = f", begun by {state.began_by}" if state.began_by else ""
+        note(f"  {now:3.0f} s  {state.status}{began}")
+
+    with tempfile.TemporaryDirectory(prefix="bioauth-") as store:
+        auth = Authenticator(store, clock=lambda: now)
+        code = auth.enroll("wearer", Recording(pulse[: 60 * rate], rate)).recovery_code
+        note("Wearing it, with a simulated contact sensor and accelerometer")
+        monitor = auth.monitor("wearer", rate=rate, on_change=show)
+        monitor.unlock(recovery_code=code)
+        states = []
+        for chunk in pulse[60 * rate :].reshape(-1, rate):
+            if now == 60:
+                note(f"  {now:3.0f} s  the wearer starts running, and motion buries the pulse")
+            shake = 0.5 if now >= 60 else 0.005
+            now += 1
+            xyz = random.normal([0, 0, 1], shake, (32, 3))
+            noisy = chunk + random.normal(0, 6 * shake, rate)
+            states.append(monitor.push(noisy, motion=xyz, on_wrist=True))
+        note(f"  {now:3.0f} s  still {states[-1].status}; the device comes off")
+        removed = monitor.push([], on_wrist=False)
+    buried = (states[-1].pulse_age or 0) > 120
+    return {
+        "survived_motion": (
+            "A session begun by PIN survives 3 minutes of motion that hides the pulse",
+            all(states) and buried,
+        ),
+        "ended_off_wrist": (
+            "It ends as soon as the device comes off",
+            removed.status is Status.OFF_WRIST,
+        ),
     }
 
 

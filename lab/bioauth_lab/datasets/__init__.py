@@ -107,10 +107,16 @@ def _hint(name: str) -> str:
 
 def _folder(data: Path, rate: float | None, channel: str | None) -> list[RecordingSession]:
     return [
-        RecordingSession(f"folder/{person}", path.name, recording)
+        RecordingSession(f"folder/{person}", path.name, recording, motion_file=_motion_beside(path))
         for person, files in read_people(data, rate=rate, channel=channel).items()
         for path, recording in files
     ]
+
+
+def _motion_beside(path: Path) -> Path | None:
+    """An Empatica keeps its accelerometer in a file of its own."""
+    motion = path.with_name("ACC.csv")
+    return motion if path.name.lower() == "bvp.csv" and motion.is_file() else None
 
 
 def _synthetic() -> list[RecordingSession]:

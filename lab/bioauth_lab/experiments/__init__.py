@@ -5,6 +5,7 @@ from importlib import import_module
 from bioauth_lab.experiments.experiment import Findings, Setup
 
 EXPERIMENTS = {
+    "wear": "whole recordings through the monitor: time verified, PINs, impostors and swaps",
     "swaps": "how soon the monitor notices another wearer, and how often it locks out its own",
     "month": "days of normal use: first-try successes, fallbacks and lockouts",
     "drift": "whether a stranger can pull a template towards themselves",
