@@ -48,8 +48,10 @@ class Evidence:
 
     def __init__(self) -> None:
         self._totals: dict[str, Floats] = {}
+        self.probes = 0
 
     def add(self, probe: Probe, models: Iterable[Model]) -> None:
+        self.probes += 1
         for name, model in {model.embedding_id: model for model in models}.items():
             try:
                 embedding = probe.embedding(model).astype(np.float64)

@@ -35,7 +35,7 @@ class _Sensitivity(NamedTuple):
 
 
 _ALONE = _Sensitivity(1.1, 0.05, 1.25)
-_WITH_CONTACT = _Sensitivity(1.3, 0.14, 1.2)
+_WITH_CONTACT = _Sensitivity(1.25, 0.14, 1.18)
 """A contact sensor makes a swap unlikely, so it takes more to suspect one."""
 _FAMILIAR_AFTER_MOTION = 1.5
 _DOUBT, _DOUBT_SECONDS = 0.85, 10.0

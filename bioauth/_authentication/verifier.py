@@ -82,7 +82,7 @@ class PulseVerifier:
 
     def attempt_pooled(self, user: str, evidence: Evidence, *, counted: bool) -> bytes:
         """A look at a monitor's pool. The first is counted, and covers the later ones."""
-        share = rules.POOLED_SHARE
+        share = rules.pooled_share(evidence.probes)
         return self._attempt(user, evidence, share, counted=counted, obeys_lockout=True)
 
     def matches(self, wearer: Wearer, probe: Probe, known: KnownHashes) -> bool:

@@ -11,8 +11,7 @@ CONFIRMATIONS = 3
 """Strict matches that admit a template, and matches that retire an earlier model."""
 STRICT_SHARE = 0.8
 """A strict match lies within this share of the threshold's angle."""
-POOLED_SHARE = 0.8
-"""The share for a monitor's pooled windows, which get several looks in one attempt."""
+_POOLED_SHARE, _LONG_POOL_SHARE, _LONG_POOL_WINDOWS = 0.8, 0.7, 12
 _NARROWING_EXPONENT = 0.1
 _SAME_DAY_SECONDS = 12 * 3600
 
@@ -20,6 +19,11 @@ _SAME_DAY_SECONDS = 12 * 3600
 def narrowed(threshold: float, share: float) -> float:
     """The cosine of a share of the threshold's angle."""
     return math.cos(math.acos(threshold) * share)
+
+
+def pooled_share(windows: int) -> float:
+    """The share for a monitor's pool. It gets several looks, and averaging helps impostors too."""
+    return _LONG_POOL_SHARE if windows > _LONG_POOL_WINDOWS else _POOLED_SHARE
 
 
 def threshold_among(templates: int, threshold: float) -> float:
