@@ -1,4 +1,4 @@
-"""A wearable app: enrol from a stream, log in by pulse, and fall back to the recovery code.
+"""A wearable app on asyncio: enrol from a stream, keep a session, and fall back to the PIN.
 
     python examples/wearable.py wrist.csv --store state/
 
@@ -6,16 +6,19 @@ A recording stands in for the sensor, and an object for the app's back end. The 
 """
 
 import argparse
+import asyncio
 import getpass
 import secrets
 import sys
-from collections.abc import Iterator
+from collections.abc import AsyncIterator
 
 from bioauth import (
     Authenticator,
     BioAuthError,
+    Monitor,
+    MonitorState,
+    NotRecognized,
     Recording,
-    SignalError,
     read_recording,
     verify_signature,
 )
@@ -45,56 +48,78 @@ class Server:
         verify_signature(self._public_key, LOGIN_PREFIX + challenge, signature)
 
 
-def sensor(recording: Recording) -> Iterator[Recording]:
-    """A second at a time, as a sensor's callback would deliver it."""
+async def sensor(recording: Recording) -> AsyncIterator[Recording]:
+    """A second at a time. A chunk brings the file's accelerometer and contact flag, if any.
+
+    With a real sensor, call `monitor.push(samples, motion=xyz, on_wrist=contact)`.
+    """
     for second in range(int(recording.seconds)):
+        await asyncio.sleep(0)
         yield recording.window(second, second + 1)
 
 
-def capture(auth: Authenticator, stream: Iterator[Recording]) -> Recording:
-    sitting, shown = auth.capture(USER), None
-    for chunk in stream:
-        progress = sitting.push(chunk)
+async def enroll(auth: Authenticator, stream: AsyncIterator[Recording]) -> None:
+    capture, shown = auth.capture(USER), None
+    async for chunk in stream:
+        progress = await asyncio.to_thread(capture.push, chunk)
         if progress != shown:
             print(f"Keep still: {progress.fraction:.0%}", progress.advice or "")
             shown = progress
         if progress.done:
             break
-    return sitting.recording()
+    enrollment = await asyncio.to_thread(auth.enroll, USER, capture.recording())
+    print(f"Enrolled. Keep this recovery code: {enrollment.recovery_code}")
 
 
-def sign_by_pulse(auth: Authenticator, stream: Iterator[Recording], message: bytes) -> bytes | None:
-    shown = None
-    with auth.monitor(USER) as monitor:
-        for chunk in stream:
-            state = monitor.push(chunk)
-            if state.status != shown:
-                print(f"{state.seconds:.0f} s: {state.status}")
-                shown = state.status
-            if state.verified:
-                return monitor.sign(message)
-            if state.seconds >= PATIENCE_SECONDS:
-                break
-    return None
+async def wear(monitor: Monitor, stream: AsyncIterator[Recording]) -> None:
+    """Feed the monitor, and ask for the PIN when the pulse hasn't been enough for a while."""
+    verified_at = 0.0
+    async for chunk in stream:
+        # A push may run the model and write to the disk, so it stays off the event loop.
+        state = await asyncio.to_thread(monitor.push, chunk)
+        if not state.verified and state.seconds - verified_at >= PATIENCE_SECONDS:
+            # A phone would keep the code in its keystore, and release it for the PIN.
+            code = await asyncio.to_thread(getpass.getpass, "Recovery code: ")
+            state = await asyncio.to_thread(monitor.unlock, recovery_code=code)
+        if state.verified:
+            verified_at = state.seconds
+    monitor.push([], on_wrist=False)  # The recording is over, as if the device came off.
 
 
-def log_in(auth: Authenticator, stream: Iterator[Recording], server: Server) -> None:
-    challenge = server.challenge()
-    if signature := sign_by_pulse(auth, stream, LOGIN_PREFIX + challenge):
-        server.log_in(challenge, signature)
-        print("Logged in by pulse.")
-        return
+async def log_in_on_each_session(
+    monitor: Monitor, changes: asyncio.Queue[MonitorState], server: Server
+) -> None:
+    while True:
+        state = await changes.get()
+        print(f"{state.seconds:.0f} s: {state.status}")
+        if state.verified:
+            challenge = server.challenge()
+            try:
+                server.log_in(challenge, monitor.sign(LOGIN_PREFIX + challenge))
+                print(f"Logged in by {'pulse' if state.began_by == 'pulse' else 'recovery code'}.")
+            except NotRecognized:
+                print("The session ended before the login.")
+        changes.task_done()
 
-    # A phone would keep the code in its keystore, and release it for the PIN.
-    code = getpass.getpass("Recovery code: ")
-    with auth.unlock(USER, recovery_code=code) as key:
-        server.log_in(challenge, key.sign(LOGIN_PREFIX + challenge))
-    print("Logged in by recovery code.")
-    try:
-        auth.refresh(USER, capture(auth, stream), recovery_code=code)
-        print("Added today's pulse, so that it is recognised next time.")
-    except SignalError as error:
-        print(f"Today's pulse wasn't added. {error}")
+
+async def run(auth: Authenticator, stream: AsyncIterator[Recording]) -> None:
+    if USER not in auth.users():
+        await enroll(auth, stream)
+    loop, changes = asyncio.get_running_loop(), asyncio.Queue[MonitorState]()
+
+    def on_change(state: MonitorState) -> None:
+        # The monitor calls this from whichever thread saw the change.
+        loop.call_soon_threadsafe(changes.put_nowait, state)
+
+    with auth.monitor(USER, on_change=on_change) as monitor:
+        server = Server(auth.public_key(USER))
+        logins = asyncio.create_task(log_in_on_each_session(monitor, changes, server))
+        await wear(monitor, stream)
+        await asyncio.sleep(0)  # Let the last change reach the queue.
+        drained = asyncio.create_task(changes.join())
+        await asyncio.wait([logins, drained], return_when=asyncio.FIRST_COMPLETED)
+        if logins.done():
+            logins.result()
 
 
 def main() -> None:
@@ -105,11 +130,7 @@ def main() -> None:
     arguments = parser.parse_args()
 
     stream = sensor(read_recording(arguments.file, rate=arguments.rate))
-    auth = Authenticator(arguments.store)
-    if USER not in auth.users():
-        enrollment = auth.enroll(USER, capture(auth, stream))
-        print(f"Enrolled. Keep this recovery code: {enrollment.recovery_code}")
-    log_in(auth, stream, Server(auth.public_key(USER)))
+    asyncio.run(run(Authenticator(arguments.store), stream))
 
 
 if __name__ == "__main__":

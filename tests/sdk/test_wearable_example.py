@@ -29,6 +29,7 @@ def test_the_app_logs_in_by_pulse_and_falls_back_to_the_code(tmp_path, monkeypat
     first = run(wearer)
     assert "Keep still: 50%" in first
     assert "Logged in by pulse." in first
+    assert first.endswith("off_wrist\n")
     with pytest.raises(SystemExit, match="recovery code"):
         run(changed, typed="wrong")
     code = re.search(r"recovery code: (\S+)", first)[1]

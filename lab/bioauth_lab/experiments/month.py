@@ -1,7 +1,7 @@
 """Days of use, replayed through the SDK with its default lockout.
 
 Each morning the recovery code adds a template from the first minute. The monitor then watches
-every sitting, and the app asks for the key once a minute.
+every session, and the app asks for the key once a minute.
 """
 
 from collections import Counter, defaultdict
@@ -31,18 +31,18 @@ _FIRST_REQUEST_SECONDS = PROBE_SECONDS
 _PATIENCE_SECONDS = 30.0
 _WEAR_SECONDS = 240.0
 _OUTCOMES = {"first_try": BLUE, "after_waiting": SKY, "fallbacks": ORANGE}
-_STRANGERS_EACH = 10
+_IMPOSTORS_EACH = 10
 
 Tally = Counter[str]
 
 
 def run(setup: Setup) -> Findings:
     model = RememberingModel(setup.model)
-    diaries = {person: _days(sittings) for person, sittings in setup.people.items()}
+    diaries = {person: _days(sessions) for person, sessions in setup.people.items()}
     if all(len(days) < 2 for days in diaries.values()):
         raise too_little("people who were recorded on several days, as in aist")
     tallies: dict[tuple[str, str], Tally] = defaultdict(Counter)
-    strangers: dict[str, list[bool]] = {method: [] for method in METHODS}
+    impostors: dict[str, list[bool]] = {method: [] for method in METHODS}
     for person, days in track(diaries.items(), "Replaying days"):
         others = [theirs[-1][-1] for other, theirs in diaries.items() if other != person]
         for method in METHODS:
@@ -50,7 +50,7 @@ def run(setup: Setup) -> Findings:
                 for setting, tally in _live(device, days, refresh=method == "daily-refresh"):
                     tallies[setting, method] += tally
                 if device.auth.users():
-                    strangers[method] += device.decisions(_some_probes(others))
+                    impostors[method] += device.decisions(_some_probes(others))
     asked = {key: tally for key, tally in sorted(tallies.items()) if tally["requests"]}
     if not asked:
         raise too_little("someone who enrols, and then wears the sensor for a minute")
@@ -58,17 +58,17 @@ def run(setup: Setup) -> Findings:
     findings = Findings(plots={"month": _plot(asked)})
     for (setting, method), tally in asked.items():
         findings.add(setting, method, _metrics(tally))
-    for method, accepted in strangers.items():
+    for method, accepted in impostors.items():
         if accepted:
             metrics = {"false_accepts": float(np.mean(accepted)), "trials": len(accepted)}
             findings.add("strangers-at-the-end", method, metrics)
     return findings
 
 
-def _days(sittings: list[RecordingSession]) -> list[list[Recording]]:
+def _days(sessions: list[RecordingSession]) -> list[list[Recording]]:
     """Where the data doesn't give days, each recording counts as one."""
-    days = groupby(sorted(sittings, key=lambda each: each.day), lambda each: each.day or id(each))
-    return [[sitting.recording for sitting in day] for _, day in days]
+    days = groupby(sorted(sessions, key=lambda each: each.day), lambda each: each.day or id(each))
+    return [[session.recording for session in day] for _, day in days]
 
 
 def _live(
@@ -88,9 +88,9 @@ def _live(
                 device.auth.refresh(WEARER, first_minute, recovery_code=code)
             except SignalError:
                 tally["failed_mornings"] += 1
-        for sitting in (morning.window(ENROLLMENT_SECONDS), *later):
+        for session in (morning.window(ENROLLMENT_SECONDS), *later):
             if code:
-                tally += _sit(device, sitting.window(0, _WEAR_SECONDS), code)
+                tally += _sit(device, session.window(0, _WEAR_SECONDS), code)
             device.wait(HOUR)
         device.wait(24 * HOUR)
         tallies.append((setting, tally))
@@ -103,7 +103,7 @@ def _sit(device: ReplayedWearable, recording: Recording, code: str) -> Tally:
     for now, status in device.wear(recording):
         tally["lockouts"] += status is Status.LOCKED_OUT is not previous
         previous = status
-        # A request is made only if the sitting lasts long enough to see how it ends.
+        # A request is made only if the session lasts long enough to see how it ends.
         if now < due or due + _PATIENCE_SECONDS > recording.seconds:
             continue
         if status is Status.VERIFIED:
@@ -121,7 +121,7 @@ def _sit(device: ReplayedWearable, recording: Recording, code: str) -> Tally:
 def _some_probes(recordings: list[Recording]) -> list[Recording]:
     return [
         recording.window(start, start + PROBE_SECONDS)
-        for recording in recordings[:_STRANGERS_EACH]
+        for recording in recordings[:_IMPOSTORS_EACH]
         for start in (10, 40, 70, 100)
     ]
 

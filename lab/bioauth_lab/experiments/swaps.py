@@ -29,7 +29,7 @@ MAX_SWAPS = 240
 _WATCH_SECONDS = 45.0
 _LEAD_SECONDS = (30.0, 40.0)
 _WEAR_SECONDS = 420.0
-_SITTINGS_WORN = 3
+_SESSIONS_WORN = 3
 _MISMATCH = (Status.ANOTHER_WEARER, Status.LOCKED_OUT)
 
 
@@ -48,7 +48,7 @@ class _Swap:
 
 def run(setup: Setup) -> Findings:
     model, random = RememberingModel(setup.model), np.random.default_rng(setup.seed)
-    firsts = (_wearer(model, sittings[0].recording) for sittings in setup.people.values())
+    firsts = (_wearer(model, sessions[0].recording) for sessions in setup.people.values())
     wearers = [wearer for wearer in firsts if wearer]
     swaps: dict[str, list[_Swap | None]] = {"stranger": [], "same-person-splice": []}
     for wearer in track(wearers, "Swapping wearers"):
@@ -62,7 +62,9 @@ def run(setup: Setup) -> Findings:
                 swaps["same-person-splice"].append(_swap(device, wearer, wearer, random))
     counted = {setting: list(filter(None, tried)) for setting, tried in swaps.items()}
     if not counted["stranger"]:
-        raise too_little("two people with 150 s of usable, unbroken signal in their first sitting")
+        raise too_little(
+            "two people with 150 s of usable, unbroken signal in their first recording"
+        )
 
     findings = Findings(plots={"swaps": _plot(counted)})
     for setting, made in counted.items():
@@ -116,15 +118,15 @@ def _swap_metrics(swaps: list[_Swap], tried: int) -> dict[str, float]:
 
 
 def _false_locks(model: Model, setup: Setup) -> dict[str, float]:
-    """Each sitting enrols on its first minute, as a morning does, and the rest of it is worn."""
-    sittings = [each for own in setup.people.values() for each in own[:_SITTINGS_WORN]]
+    """Each session enrols on its first minute, as a morning does, and the rest of it is worn."""
+    sessions = [each for own in setup.people.values() for each in own[:_SESSIONS_WORN]]
     hops: Counter[Status] = Counter()
     locks: Counter[Status] = Counter()
-    for sitting in track(sittings, "Wearing"):
+    for session in track(sessions, "Wearing"):
         with new_device(model, lockout=Lockout()) as device:
-            if not device.enroll(sitting.recording.window(0, ENROLLMENT_SECONDS)):
+            if not device.enroll(session.recording.window(0, ENROLLMENT_SECONDS)):
                 continue
-            worn = sitting.recording.window(ENROLLMENT_SECONDS, ENROLLMENT_SECONDS + _WEAR_SECONDS)
+            worn = session.recording.window(ENROLLMENT_SECONDS, ENROLLMENT_SECONDS + _WEAR_SECONDS)
             statuses = [status for _, status in device.wear(worn)]
         hops.update(statuses)
         locks.update(now for was, now in pairwise(statuses) if was is Status.VERIFIED is not now)
