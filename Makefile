@@ -1,13 +1,17 @@
 PYTHON ?= python3.11
 VENV ?= .venv
 DATA ?= ../shared/data
+PORT ?= 8000
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
-.PHONY: demo fleet test test-fast lint install
+.PHONY: demo passkey fleet test test-fast lint install
 
 demo: $(INSTALLED)
 	$(BIN)/bioauth demo --out build/demo
+
+passkey: $(INSTALLED)
+	$(BIN)/python examples/passkey/app.py --data $(DATA) --port $(PORT)
 
 fleet: $(INSTALLED)
 	$(BIN)/python examples/fleet.py --data $(DATA)
