@@ -41,7 +41,7 @@ COMMANDS = {
     ),
     "capacity": CommandEntry(
         "bioauth_lab.cli.capacity:capacity",
-        "measure an edge server under load",
+        "measure an edge server under load, or what a year of history costs",
         Audience.OPERATOR,
         "lab",
     ),

@@ -1,1 +1,1 @@
-"""How many updates one edge server can take: real processes, over loopback."""
+"""What a fleet costs: one edge server's throughput, and a year of history."""

@@ -104,20 +104,26 @@ def _prepare(central: Server, edge: Server, updates: int) -> list[Upload]:
     for _ in track(range(min(_CIPHERTEXTS, updates)), "Encrypting"):
         coefficients, blinding = ckks.encrypt_to_coefficients(zeros, encryption_key)
         encrypted.append((coefficients, commit(zeros, blinding)))
-    uploads = []
-    for number, key in enumerate(track(keys, "Masking")):
-        coefficients, commitment = encrypted[number % len(encrypted)]
-        mask_key, seeds = fresh_seeds(plan, digest(key.public_key))
-        receipt = Receipt(
-            plan=plan.id,
-            edge=tokens[0].edge,
-            device=digest(key.public_key),
-            commitment=commitment,
-            ciphertext=digest(_masked(coefficients, seeds, len(zeros))),
-            mask_key=mask_key,
-        )
-        uploads.append(Upload(sign(receipt, key), coefficients, seeds, len(zeros)))
-    return uploads
+    return [
+        masked_upload(plan, tokens[0].edge, key, *encrypted[number % len(encrypted)])
+        for number, key in enumerate(track(keys, "Masking"))
+    ]
+
+
+def masked_upload(
+    plan: Plan, edge: bytes, key: ServerKey, unmasked: Coefficients, commitment: bytes
+) -> Upload:
+    """One device's signed update, from a ciphertext that others may share."""
+    mask_key, seeds = fresh_seeds(plan, digest(key.public_key))
+    receipt = Receipt(
+        plan=plan.id,
+        edge=edge,
+        device=digest(key.public_key),
+        commitment=commitment,
+        ciphertext=digest(_masked(unmasked, seeds, plan.recipe.length)),
+        mask_key=mask_key,
+    )
+    return Upload(sign(receipt, key), unmasked, seeds, plan.recipe.length)
 
 
 def _masked(unmasked: Coefficients, seeds: list[bytes], length: int) -> bytes:

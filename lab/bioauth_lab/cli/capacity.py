@@ -3,17 +3,22 @@
 import sys
 import tempfile
 from argparse import ArgumentParser, Namespace
+from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
 
 from bioauth.internal.cli import Outcome, Runner
 from bioauth.internal.errors import InputError
+from bioauth_lab.capacity import history
 from bioauth_lab.capacity.load import Capacity, measure
 from bioauth_lab.evaluation.tables import aligned
+from bioauth_server.central.config import Retention
 from bioauth_server.web.config import check_range
 
 LEAST_RATE = 30
 MOST_MB = 500
+MOST_DEVICE_BYTES = 5 * 10**6
+MOST_SERVER_BYTES = 25 * 10**9
 _GROWTH_MB = 15
 """Allowed from a tenth of the updates to all: about ten updates' size, for the allocator's luck."""
 
@@ -24,10 +29,24 @@ def capacity(parser: ArgumentParser) -> Runner:
     add("--senders", type=int, default=4, metavar="N", help="uploading at once (default: 4)")
     add("--seconds", type=float, default=300, metavar="S", help="give up after (default: 300)")
     add("--dir", type=Path, metavar="DIR", help="on the disk to test (default: the temporary one)")
+    add(
+        "--history",
+        action="store_true",
+        help="instead, measure what a year's log costs a new device and each server",
+    )
+    add(
+        "--rounds",
+        type=int,
+        default=50,
+        metavar="N",
+        help="in --history's longer log (default: 50)",
+    )
     return _run
 
 
 def _run(arguments: Namespace) -> Outcome:
+    if arguments.history:
+        return _run_history(arguments)
     check_range("--updates", arguments.updates, (10, 10_000))
     check_range("--senders", arguments.senders, (1, 64))
     check_range("--seconds", arguments.seconds, (1, 3000))
@@ -42,10 +61,72 @@ def _run(arguments: Namespace) -> Outcome:
         "memory": found.edge_mb_after_release < MOST_MB,
         "growth": found.edge_mb - found.edge_mb_at_a_tenth <= _GROWTH_MB,
     }
+    return _judged(aligned(_rows(found)), asdict(found), targets)
+
+
+def _run_history(arguments: Namespace) -> Outcome:
+    check_range("--rounds", arguments.rounds, (30, 5000))
+    tenth = arguments.rounds // 10
+    keep = min(Retention().rounds, tenth - 1)  # so that both logs are pruned
+    with tempfile.TemporaryDirectory(prefix="bioauth-", dir=arguments.dir) as folder:
+        short = history.measure_length(Path(folder, "short"), tenth, keep)
+        long = history.measure_length(Path(folder, "long"), 10 * tenth, keep)
+    return history_outcome(short, long)
+
+
+def history_outcome(short: history.Length, long: history.Length) -> Outcome:
+    device = history.new_device_bytes(short, long)
+    servers = {name: history.server_bytes(short, long, name) for name in ("central", "edge")}
+    totals = {name: sum(parts.values()) for name, parts in servers.items()}
+    largest = max(totals.values())
+    columns = [_length_column(short), _length_column(long)]
+    measured = [["Measured", "Shorter log", "Longer log"]]
+    measured += [[label, *(column[label] for column in columns)] for label in columns[0]]
+    year = [["A year, worked out, GB", "Central", "Edge"]]
+    for part in servers["central"]:
+        sizes = (f"{parts[part] / 1e9:.2f}" for parts in servers.values())
+        year.append([part.replace("_", " ").capitalize(), *sizes])
+    year.append(["In all", *(f"{total / 1e9:.2f}" for total in totals.values())])
+    summary = (
+        f"After a year of {history.WEARERS:,} wearers in hourly rounds, with "
+        f"{history.ERASURES_A_YEAR:,} erasures, and keeping {Retention().rounds} rounds:\n"
+        f"a new device downloads {device / 1e6:.2f} MB (at most {MOST_DEVICE_BYTES / 1e6:g}), and "
+        f"a server holds {largest / 1e9:.1f} GB (at most {MOST_SERVER_BYTES / 1e9:g})."
+    )
+    data = {
+        "new_device_bytes": device,
+        "server_bytes_a_year": largest,
+        "servers": servers,
+        "retention_rounds": Retention().rounds,
+        "lengths": [asdict(short), asdict(long)],
+    }
+    targets = {
+        "new_device_bytes": device <= MOST_DEVICE_BYTES,
+        "server_bytes_a_year": largest <= MOST_SERVER_BYTES,
+    }
+    return _judged(f"{aligned(measured)}\n\n{aligned(year)}\n\n{summary}", data, targets)
+
+
+def _length_column(log: history.Length) -> dict[str, str]:
+    counts = {
+        "Records": log.records,
+        "Joins": log.joins,
+        "Rounds": log.rounds,
+        f"  still stored, with a retention of {log.retention_rounds}": log.central.rounds,
+        "Erasures": log.erasures,
+        "A new device's download, bytes": log.new_device_bytes,
+        "A member's for one more hour": log.member_round_bytes,
+        "A stored receipt": log.central.receipt_bytes // log.central.receipts,
+        "The central server's database": log.central.database_bytes,
+        "The edge server's": log.edge.database_bytes,
+    }
+    return {label: f"{count:,}" for label, count in counts.items()}
+
+
+def _judged(text: str, data: Mapping[str, object], targets: dict[str, bool]) -> Outcome:
     missed = [name for name, holds in targets.items() if not holds]
     verdict = f"MISSED: {', '.join(missed)}" if missed else "Every target holds."
-    text = f"{aligned(_rows(found))}\n{verdict}"
-    return Outcome(text, {**asdict(found), "missed": missed}, ok=not missed)
+    return Outcome(f"{text}\n{verdict}", {**data, "missed": missed}, ok=not missed)
 
 
 def _rows(found: Capacity) -> list[list[str]]:

@@ -1,6 +1,7 @@
 """A new central server's folder."""
 
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -16,7 +17,14 @@ from bioauth_server.web.config import write_config
 
 
 @contextmanager
-def found(folder: Path, config: Config, model: str, classes: int) -> Iterator[ManagedCentralServer]:
+def found(
+    folder: Path,
+    config: Config,
+    model: str,
+    classes: int,
+    *,
+    clock: Callable[[], float] = time.time,
+) -> Iterator[ManagedCentralServer]:
     start = Checkpoint.load(model)
     state = task_of(config).start(start.tensors, classes=classes)
     folder.mkdir(mode=0o700)
@@ -24,7 +32,7 @@ def found(folder: Path, config: Config, model: str, classes: int) -> Iterator[Ma
     write_config(config, folder, TITLE)
     write_operator_token(folder)
     start.save(folder / START_FILE)
-    with closing(ManagedCentralServer(folder, config, first_state=state)) as central:
+    with closing(ManagedCentralServer(folder, config, first_state=state, clock=clock)) as central:
         yield central
 
 
