@@ -1,16 +1,22 @@
 """Devices that skip ahead to signed checkpoints, and what a lying server can do with those."""
 
+import functools
+import json
 import shutil
 from contextlib import closing
 from dataclasses import replace
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from bioauth_edge.device import Device
+from bioauth_edge.device_state import DeviceStore
 from bioauth_protocol import log_checkpoint
 from bioauth_protocol.attachments import encode_state
 from bioauth_protocol.audit import audit_folder
+from bioauth_protocol.chain import Head, advance
 from bioauth_protocol.crypto import merkle
 from bioauth_protocol.log_checkpoint import Extension, Inclusion, LogCheckpoint
 from bioauth_protocol.records import Join, Promotion, Quality, Result, decode_record
@@ -22,6 +28,7 @@ from bioauth_server.storage import proofs
 from tests.federation.fleet import POLICY
 from tests.federation.refusal import refused
 
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 QUALITY = Quality(
     eer=0.1,
     true_accepts=0.9,
@@ -394,3 +401,23 @@ def test_an_edge_server_serves_only_a_checkpoint_that_it_could_check(fleet):
         edge.proven_records(edge.size + 1, 0, rounds=True)
     with refused("malformed"):
         edge.extension(2, earlier=3, seen=0)
+
+
+def test_version_1_of_the_messages_and_a_devices_state_still_verifies(tmp_path):
+    stored = json.loads((FIXTURES / "history-v1.json").read_text())
+    checkpoint = decode(LogCheckpoint, stored["checkpoint"].encode())
+    (tmp_path / "device.json").write_text(stored["device"])
+    with DeviceStore(tmp_path).locked() as device:
+        assert device.verified.devices == 3
+    source = SimpleNamespace(
+        extension=lambda size, **_: stored["extension"].encode(),
+        proven_records=lambda size, start, **_: (
+            stored["records"].encode() * (start == device.head.length)
+        ),
+    )
+    reached = log_checkpoint.catch_up(device.head, device.tree, checkpoint, source).head
+    records = [decode_record(line.encode()) for line in stored["log"]]
+    assert (records[-1].TYPE, records[-1].before) == ("signed-pruning", checkpoint.head.pruned)
+    head = functools.reduce(advance, records, Head(federation=records[0].id))
+    assert (reached, head.plan.round) == (head, 4)
+    checkpoint.check(head, merkle.root_of([record.id for record in records]))
