@@ -5,7 +5,7 @@ PORT ?= 8000
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
-.PHONY: demo passkey fleet test test-fast lint install
+.PHONY: demo passkey fleet test test-fast lint docs install
 
 demo: $(INSTALLED)
 	$(BIN)/bioauth demo --out build/demo
@@ -27,6 +27,9 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(INSTALLED)
+	$(BIN)/python docs/generate_api.py
 
 install: $(INSTALLED)
 
