@@ -87,7 +87,7 @@ def _entry(path: str, item: griffe.Object) -> Iterator[str]:
     function = constructor(item) if item.is_class else item
     if function:
         yield _signature(function, item.name)
-    elif item.bases:
+    if item.is_class and item.bases:
         yield f"Derives from {', '.join(f'`{base}`' for base in item.bases)}."
     yield from _docstring(item)
     if item.is_class:

@@ -2,7 +2,12 @@
 
 
 class BioAuthError(Exception):
-    """The base of every bioauth error. `code` is a stable name for programs to branch on."""
+    """The base of every bioauth error.
+
+    Args:
+        message: The cause and the cure, for people.
+        code: A stable name for programs to branch on. The default is the class's own.
+    """
 
     code = "error"
 
@@ -61,7 +66,12 @@ class NotRecognized(BioAuthError):
 
 
 class LockedOut(NotRecognized):
-    """Too many failures in a row. The pulse can be tried again in `retry_after` seconds."""
+    """Too many failures in a row.
+
+    Args:
+        message: The cause and the cure, for people.
+        retry_after: Seconds until the pulse can be tried again.
+    """
 
     code = "locked_out"
 
