@@ -11,6 +11,7 @@ from bioauth.internal.errors import SignalError
 _FEWEST_LEVELS = 4
 _CHANCE_SHARE = 0.03
 _BEYOND_CHANCE = 0.6
+_FAINT_SHARE = 0.6
 
 
 def too_short(seconds: float, needed: float) -> SignalError:
@@ -62,7 +63,7 @@ def diagnose(
             "Check the sensor's contact and its connection, and record for longer.",
             code="poor_signal",
         )
-    faint = np.mean([window.output.quality for window in windows]) < 0.6 * min_quality
+    faint = np.mean([window.output.quality for window in windows]) < _FAINT_SHARE * min_quality
     by_chance = not usable or passed_by_chance(windows)
     if faint and by_chance and rhythm([w.samples for w in windows], recording.rate) is None:
         return SignalError(

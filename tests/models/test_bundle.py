@@ -128,7 +128,7 @@ def test_a_model_that_fails_without_the_sdk_is_not_exported(tmp_path, step, attr
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("name", ["manifest.json", "vectors.json"])
+@pytest.mark.parametrize("name", ["manifest.json", "vectors.json", "traces.json"])
 def test_an_apps_own_files_are_not_overwritten(tmp_path, capsys, name):
     (tmp_path / name).write_text('{"name": "My app"}')
     code, answer = run_export(capsys, "--out", tmp_path)

@@ -14,6 +14,7 @@ from bioauth.internal.errors import InputError
 from bioauth.internal.files import write_atomically
 from bioauth.internal.keys import allowed_errors
 from bioauth.internal.model import Model
+from bioauth.internal.porting import client_rules, record_traces
 from bioauth.internal.signal import MIN_SECONDS
 from bioauth_models.bundle.fixed import FixedModel
 from bioauth_models.bundle.vectors import (
@@ -31,6 +32,7 @@ INT8_FILE = "bioauth.int8.onnx"
 FIXED_FILE = "bioauth.fixed.onnx"
 MANIFEST_FILE = "manifest.json"
 VECTORS_FILE = "vectors.json"
+TRACES_FILE = "traces.json"
 
 _FORMAT_KEY = "bioauth_bundle"
 
@@ -70,7 +72,10 @@ def write_bundle(
         signals += windows
     files[VECTORS_FILE] = _as_json(vectors | cases)
     files |= {signal.path: signal.as_csv() for signal in signals}
-    manifest = _manifest(models, len(readings[MODEL_FILE][0].embedding), files)
+    embedding_size = len(readings[MODEL_FILE][0].embedding)
+    traces = {_FORMAT_KEY: BUNDLE_FORMAT, **record_traces(model.threshold, embedding_size)}
+    files[TRACES_FILE] = _as_json(traces, indent=None)
+    manifest = _manifest(models, embedding_size, files)
     if fixed:
         manifest["fixed"] = {"file": FIXED_FILE, **asdict(fixed.input)}
 
@@ -88,7 +93,7 @@ def require_free(folder: Path) -> None:
     """An earlier bundle may be replaced, but web apps have a manifest.json of their own."""
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file. Pass a folder as --out.")
-    for path in (folder / MANIFEST_FILE, folder / VECTORS_FILE):
+    for path in (folder / MANIFEST_FILE, folder / VECTORS_FILE, folder / TRACES_FILE):
         if path.exists() and not _is_ours(path):
             raise InputError(f"{path} isn't a bundle's, and would be lost. Choose another --out.")
 
@@ -121,6 +126,7 @@ def _manifest(
         "min_quality": model.min_quality,
         "min_seconds": {"enrollment": MIN_ENROLLMENT_SECONDS, "probe": MIN_SECONDS},
         "models": {name: {"embedding_id": each.embedding_id} for name, each in models.items()},
+        "client": client_rules(),
         "files": {
             name: {"bytes": len(content), "sha256": hashlib.sha256(content).hexdigest()}
             for name, content in files.items()
@@ -147,5 +153,5 @@ def _cases(signals: list[Signal], readings: Mapping[str, list[Reading]]) -> list
     ]
 
 
-def _as_json(value: object) -> bytes:
-    return (json.dumps(value, indent=2, allow_nan=False) + "\n").encode()
+def _as_json(value: object, indent: int | None = 2) -> bytes:
+    return (json.dumps(value, indent=indent, allow_nan=False) + "\n").encode()
