@@ -17,7 +17,12 @@ for (let exponent = 0, value = 1; exponent < LENGTH; exponent++) {
 const alpha = (exponent) => POWERS[(exponent + LENGTH) % LENGTH];
 const times = (a, b) => (a && b ? alpha(LOGS[a] + LOGS[b]) : 0);
 const over = (a, b) => (a ? alpha(LOGS[a] - LOGS[b]) : 0);
-const valueAt = (polynomial, x) => polynomial.reduceRight((sum, term) => times(sum, x) ^ term, 0);
+
+function valueAt(polynomial, x) {
+  let value = 0;
+  for (let i = polynomial.length - 1; i >= 0; i--) value = times(value, x) ^ polynomial[i];
+  return value;
+}
 
 function product(left, right) {
   const result = new Array(left.length + right.length - 1).fill(0);
@@ -38,7 +43,9 @@ export const encode = (message) => Uint8Array.from(product(message, GENERATOR));
 
 /** The bits to flip to reach a codeword, or null if none is within RADIUS. */
 export function findErrors(word) {
-  const syndromes = Array.from({ length: 2 * RADIUS }, (_, j) => valueAt(word, alpha(j + 1)));
+  const ones = [...word.keys()].filter((position) => word[position]);
+  const syndrome = (_, j) => ones.reduce((sum, position) => sum ^ alpha(position * (j + 1)), 0);
+  const syndromes = Array.from({ length: 2 * RADIUS }, syndrome);
   const { locator, degree } = berlekampMassey(syndromes);
   if (degree > RADIUS) return null;
   const errors = word.map((_, position) => valueAt(locator, alpha(-position)) === 0);
@@ -58,8 +65,8 @@ function berlekampMassey(syndromes) {
 
     const scale = over(discrepancy, last.discrepancy);
     const shift = step - last.step;
-    const length = Math.max(locator.length, shift + last.locator.length);
-    const corrected = Array.from({ length }, (_, i) => locator[i] ?? 0);
+    const corrected = new Uint16Array(Math.max(locator.length, shift + last.locator.length));
+    corrected.set(locator);
     last.locator.forEach((term, i) => (corrected[shift + i] ^= times(scale, term)));
     if (2 * degree <= step) {
       last = { locator, discrepancy, step };

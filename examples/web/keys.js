@@ -2,25 +2,24 @@
 
 import * as bch from "./bch.js";
 import { concat, fromHex, pack, randomBytes, toHex, unpack, utf8, xor } from "./bytes.js";
+import { dot } from "./numbers.js";
 
 const { subtle } = crypto;
 const P256_ORDER = 0xffffffff00000000ffffffffffffffffbce6faada7179e84f3b9cac2fc632551n;
-const SALT_BYTES = 16;
+export const SALT_BYTES = 16;
 const NONCE_BYTES = 12;
+const KEPT_PROJECTIONS = 16;
+const projections = new Map();
 
-/** Make a new key, and the helper data that a close enough embedding gets it back with. */
-export async function bind(embedding, secret) {
-  const salt = randomBytes(SALT_BYTES);
+/** Helper data that a close enough embedding gets `key` back with. By default the key is new. */
+export async function bind(embedding, secret, { key, salt = randomBytes(SALT_BYTES) } = {}) {
   const hash = await biometricHash(embedding, secret, salt);
-  const key = await deriveSigningKey(hash, secret, salt);
+  key ??= await deriveSigningKey(hash, secret, salt);
   const codeword = bch.encode(unpack(randomBytes(4), bch.MESSAGE_BITS));
-  const iv = randomBytes(NONCE_BYTES);
-  const wrapping = await wrappingKey(hash, secret, salt);
-  const sealed = await subtle.encrypt({ name: "AES-GCM", iv }, wrapping, key);
   const helper = {
     salt: toHex(salt),
     offset: toHex(pack(xor(hash, codeword))),
-    wrapped_key: toHex(concat(iv, new Uint8Array(sealed))),
+    wrapped_key: toHex(await seal(await wrappingKey(hash, secret, salt), key)),
   };
   return { helper, key };
 }
@@ -32,17 +31,15 @@ export async function recover(helper, embedding, secret, allowedErrors) {
   const errors = bch.findErrors(xor(hash, unpack(fromHex(helper.offset), bch.LENGTH)));
   if (errors === null || !(bch.weight(errors) <= allowedErrors)) return null;
 
-  const wrapped = fromHex(helper.wrapped_key);
-  const cipher = { name: "AES-GCM", iv: wrapped.slice(0, NONCE_BYTES) };
   const wrapping = await wrappingKey(xor(hash, errors), secret, salt);
-  const key = await subtle.decrypt(cipher, wrapping, wrapped.slice(NONCE_BYTES)).catch(() => null);
-  return key && { key: new Uint8Array(key), corrected: bch.weight(errors) };
+  const key = await unseal(wrapping, fromHex(helper.wrapped_key));
+  return key && { key, corrected: bch.weight(errors) };
 }
 
 export async function biometricHash(embedding, secret, salt) {
   // Zeros and NaNs hash alike for everyone, and the graph gives zeros when it finds no beat.
   if (!(dot(embedding, embedding) > 0)) throw new Error("The embedding is empty.");
-  const rows = await projection(await derive(secret, salt, "projection"), embedding.length);
+  const rows = await keptProjection(await derive(secret, salt, "projection"), embedding.length);
   return Uint8Array.from(rows, (row) => dot(row, embedding) > 0);
 }
 
@@ -50,6 +47,14 @@ export async function deriveSigningKey(hash, secret, salt) {
   const wide = await derive(concat(secret, pack(hash)), salt, "signing-key", 48);
   const scalar = (BigInt(`0x${toHex(wide)}`) % (P256_ORDER - 1n)) + 1n;
   return fromHex(scalar.toString(16).padStart(64, "0"));
+}
+
+/** A session hashes with the same few every 10 s. */
+function keptProjection(keyBytes, size) {
+  const name = `${toHex(keyBytes)}/${size}`;
+  if (projections.size > KEPT_PROJECTIONS) projections.clear();
+  if (!projections.has(name)) projections.set(name, projection(keyBytes, size));
+  return projections.get(name);
 }
 
 async function projection(keyBytes, size) {
@@ -63,7 +68,7 @@ async function projection(keyBytes, size) {
     const row = Float64Array.from({ length: size }, entry);
     for (const earlier of rows.slice(index - (index % size))) {
       const along = dot(row, earlier);
-      earlier.forEach((value, column) => (row[column] -= along * value));
+      for (let column = 0; column < size; column++) row[column] -= along * earlier[column];
     }
     const length = Math.sqrt(dot(row, row));
     rows.push(row.map((value) => value / length));
@@ -71,15 +76,25 @@ async function projection(keyBytes, size) {
   return rows;
 }
 
-async function wrappingKey(hash, secret, salt) {
-  const bytes = await derive(concat(secret, pack(hash)), salt, "template");
-  return subtle.importKey("raw", bytes, "AES-GCM", false, ["encrypt", "decrypt"]);
-}
+const wrappingKey = (hash, secret, salt) => derive(concat(secret, pack(hash)), salt, "template");
 
-async function derive(material, salt, purpose, length = 32) {
+export async function derive(material, salt, purpose, length = 32) {
   const key = await subtle.importKey("raw", material, "HKDF", false, ["deriveBits"]);
   const hkdf = { name: "HKDF", hash: "SHA-256", salt, info: utf8(`bioauth/1/${purpose}`) };
   return new Uint8Array(await subtle.deriveBits(hkdf, key, 8 * length));
 }
 
-const dot = (left, right) => left.reduce((sum, value, index) => sum + value * right[index], 0);
+export async function seal(keyBytes, plaintext) {
+  const iv = randomBytes(NONCE_BYTES);
+  const sealed = await subtle.encrypt({ name: "AES-GCM", iv }, await gcmKey(keyBytes), plaintext);
+  return concat(iv, new Uint8Array(sealed));
+}
+
+/** Null if the key or any byte is wrong. */
+export async function unseal(keyBytes, sealed) {
+  const cipher = { name: "AES-GCM", iv: sealed.slice(0, NONCE_BYTES) };
+  const opening = subtle.decrypt(cipher, await gcmKey(keyBytes), sealed.slice(NONCE_BYTES));
+  return opening.then((plaintext) => new Uint8Array(plaintext)).catch(() => null);
+}
+
+const gcmKey = (bytes) => subtle.importKey("raw", bytes, "AES-GCM", false, ["encrypt", "decrypt"]);

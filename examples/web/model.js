@@ -5,7 +5,7 @@ import { toHex } from "./bytes.js";
 
 const BUNDLE_FORMAT = 1;
 // A rate measured from timestamps misses its nominal value a little.
-const SLACK = 0.02;
+export const SLACK = 0.02;
 
 ort.env.wasm.numThreads = 1;
 
@@ -27,41 +27,36 @@ export class Bundle {
     return new Uint8Array(bytes);
   }
 
+  async text(name) {
+    return new TextDecoder().decode(await this.file(name));
+  }
+
   async model(name = "bioauth.onnx") {
-    return new Model(await ort.InferenceSession.create(await this.file(name)), this.manifest);
+    const { fixed } = this.manifest;
+    const session = await ort.InferenceSession.create(await this.file(name));
+    return new Model(session, this.manifest, name === fixed?.file ? fixed : null);
   }
 }
 
 class Model {
-  constructor(session, manifest) {
-    this.session = session;
-    this.manifest = manifest;
+  /** `fixed` is the manifest's entry, for the graph that takes one rate and one length. */
+  constructor(session, manifest, fixed) {
+    Object.assign(this, { session, manifest, fixed });
   }
 
   async run(samples, rate) {
-    const inputs = {
-      samples: new ort.Tensor("float32", Float32Array.from(samples), [samples.length]),
-      rate: new ort.Tensor("float32", Float32Array.of(rate), []),
-    };
+    // Float32 would round the pulse out of a wide converter's counts.
+    const centred = Float32Array.from(samples, (value) => value - samples[0]);
+    const inputs = { samples: new ort.Tensor("float32", centred, [samples.length]) };
+    if (!this.fixed) inputs.rate = new ort.Tensor("float32", Float32Array.of(rate), []);
+    else if (
+      samples.length !== this.fixed.samples ||
+      Math.abs(rate / this.fixed.rate - 1) > SLACK
+    ) {
+      throw new Error(`This graph takes ${this.fixed.samples} samples at ${this.fixed.rate} Hz.`);
+    }
     const { embedding, quality } = await this.session.run(inputs, ["embedding", "quality"]);
-    return { embedding: embedding.data, quality: quality.data[0] };
-  }
-
-  /** The embedding of a recording that is fit for `purpose`, "enrollment" or "probe". */
-  async embed({ samples, rate }, purpose) {
-    const { inputs, min_seconds, min_quality } = this.manifest;
-    const { min, max } = inputs.rate;
-    if (!(rate >= min * (1 - SLACK) && rate <= max * (1 + SLACK))) {
-      throw new Error(`The rate must be ${min} to ${max} Hz, not ${Number(rate.toPrecision(4))}.`);
-    }
-    if (samples.length / rate < min_seconds[purpose] * (1 - SLACK)) {
-      throw new Error(`The recording is too short. Record at least ${min_seconds[purpose]} s.`);
-    }
-    const { embedding, quality } = await this.run(samples, rate);
-    if (!(quality >= min_quality)) {
-      throw new Error("No clear pulse was found. Keep the sensor snug and still, and try again.");
-    }
-    return embedding;
+    return { embedding: [...embedding.data], quality: quality.data[0] };
   }
 }
 

@@ -11,14 +11,22 @@ import numpy as np
 import pytest
 from cryptography.hazmat.primitives.asymmetric.utils import encode_dss_signature
 
-from bioauth import Matcher, Recording, verify_signature
+from bioauth import Authenticator, Matcher, Recording, read_recording, verify_signature
 from bioauth._cli.main import main
 from bioauth._keys import bch
 from bioauth._keys.binding import HelperData, recover
+from bioauth._keys.recovery import unwrap_with_code
+from bioauth._signal.analysis import analyse
+from bioauth._signal.liveness import _is_noise
 from bioauth.internal.errors import InvalidSignature
+from bioauth.internal.model import Model
 from bioauth.internal.synthetic import SyntheticPerson
+from bioauth_models.adaptation import Adaptation
+from bioauth_models.graph.adapted import adapted_model
 from tests.e2e.chromium import Chromium
 from tests.lab.loopback import serving
+
+pytestmark = pytest.mark.slow
 
 ROOT = Path(__file__).parents[2]
 EXAMPLE = ROOT / "examples" / "web"
@@ -26,6 +34,12 @@ KEY_VECTORS = json.loads((ROOT / "tests" / "fixtures" / "keys-v1.json").read_tex
 MODULES = """
     const [bch, bytes, keys, { Bundle }, signing, vectors] = await Promise.all(
         ["bch", "bytes", "keys", "model", "signing", "vectors"].map((m) => import(`/${m}.js`)));
+    const [{ parseRecording }, { Monitor }, signal, { checkTraces }, { Verifier }] =
+        await Promise.all(
+            ["csv", "monitor", "signal", "traces", "verifier"].map((m) => import(`/${m}.js`)));
+    const newVerifier = ({ manifest }, record) => new Verifier(
+        manifest, new Uint8Array(32), { read: () => record, write: (next) => (record = next) });
+    const tracesOf = async (bundle) => JSON.parse(await bundle.text("traces.json"));
 """
 
 
@@ -128,6 +142,9 @@ def test_the_page_signs_for_the_wearer_alone_and_python_verifies(browser, tmp_pa
         ("1\n2\n3", 64, "too short"),
         ("0,1\n0.01,2\n0.02,3\n5,4", "", "evenly spaced"),
         ("7\n" * 2000, 64, "No clear pulse"),
+        ("time,R,G\n0,1,2\n40,1,2", "", "among the 3 columns: time, R, G"),
+        ("Phone timestamp;HR [bpm]\n2022-04-25T11:39;66\n2022-04-25T11:40;66", "", "pulse wave"),
+        ("time,ppg\n0,1\n0.02,2\n0.01,3", "", "in order"),
     ],
     ids=lambda value: str(value)[:16],
 )
@@ -195,3 +212,263 @@ def test_short_and_high_signature_halves_are_valid_der(browser, r, s):
     raw = f"bytes.fromHex('{r:064x}{s:064x}')"
     der = browser.evaluate(MODULES + f"return bytes.toHex(signing.toDer({raw}))")
     assert der == encode_dss_signature(r, s).hex()
+
+
+def test_the_page_locks_out_and_the_recovery_code_ends_that(browser, site):
+    signals = site / "bundle" / "signals"
+    assert submit(browser, "enrolment", signals / "enrolment.csv", "enrol")[0] == "done"
+    for _ in range(5):
+        assert "Not recognised" in submit(browser, "probe", signals / "stranger.csv", "sign")[1]
+    assert "Locked out" in submit(browser, "probe", signals / "same-person.csv", "sign")[1]
+
+    browser.evaluate("""
+        const [issued, typed] = ["issued-code", "code"].map((id) => document.getElementById(id));
+        typed.value = issued.value.toLowerCase();
+        document.getElementById("challenge").value = "hello";
+        document.getElementById("sign-by-code").click();
+    """)
+    assert outcome(browser)[0] == "done"
+    signature = shown(browser, "signature")
+    verify_signature(shown(browser, "public-key"), b"example-login:hello", signature)
+    assert submit(browser, "probe", signals / "same-person.csv", "sign")[0] == "done"
+    assert "sign for 51 s" in submit(browser, "worn", signals / "enrolment.csv", "wear")[1]
+
+
+@pytest.mark.parametrize(
+    ("name", "channel"),
+    [("polar_sensor_logger/Polar_Sense_PPG.txt", "channel 0"), ("galaxy_watch/PPG.csv", "ppg")],
+)
+def test_the_page_reads_a_watchs_export_as_the_sdk_does(shared, browser, name, channel):
+    path = shared / "data" / "exports" / name
+    state, text = submit(browser, "enrolment", path, "enrol")
+    assert state == "done", text
+    assert f'"{channel}" at {read_recording(path).rate:.1f} Hz' in text
+    assert submit(browser, "probe", path, "sign") == ["done", "Signed."]
+
+
+def test_a_table_gives_the_same_samples_however_it_was_saved(browser):
+    rows = [(40 * at, at + 0.5, -999 * (at == 70)) for at in range(99) if not 19 < at < 25]
+    del rows[5]
+    clean = "timestamp,ppg,status\n" + "".join(f"{t},{v},{flag}\n" for t, v, flag in rows)
+    variants = [
+        clean,
+        clean.replace(",", ";").replace(".", ",").replace("\n", ";\r\n"),
+        "My watch\n\n" + clean.upper().replace(",", "\t").replace("\n", "\n\n"),
+        "ppg,status,time\n" + "".join(f'"{v}",{flag},{t / 1000}\n' for t, v, flag in rows),
+    ]
+    found = browser.evaluate(f"""{MODULES}
+        return JSON.stringify({json.dumps(variants)}.map((text) => parseRecording(text)));
+    """)
+    samples = [None if 19 < at < 25 or at == 70 else at + 0.5 for at in range(99)]
+    for recording in json.loads(found):
+        assert (recording["rate"], recording["samples"]) == (pytest.approx(25), samples)
+
+
+def test_the_javascript_passes_the_bundles_traces(browser, site):
+    result = browser.evaluate(f"""{MODULES}
+        const bundle = await Bundle.open("bundle");
+        return checkTraces(bundle.manifest, await tracesOf(bundle));
+    """)
+    traces = json.loads((site / "bundle" / "traces.json").read_text())["traces"]
+    assert result == {"failures": [], "checked": sum(len(trace["steps"]) for trace in traces)}
+
+
+def test_it_passes_the_traces_that_format_1_began_with(browser):
+    saved = (ROOT / "tests" / "fixtures" / "traces-v1.json").read_text()
+    result = browser.evaluate(f"""{MODULES}
+        const {{ manifest, traces }} = {saved};
+        return checkTraces(manifest, traces);
+    """)
+    assert result["failures"] == []
+    assert result["checked"] > 100
+
+
+def test_it_runs_an_adapted_model_and_its_fixed_graph(browser, site, tmp_path):
+    adaptation = Adaptation(np.full(64, 0.01, "f"), np.eye(64, dtype="f"))
+    adapted = tmp_path / "adapted.onnx"
+    adapted.write_bytes(adapted_model(Model.load().data, adaptation, threshold=0.88))
+    words = ["--model", adapted, "--fixed-rate", 64, "--out", site / "adapted"]
+    assert main(["export", *map(str, words)]) == 0
+    models, traces, size, statuses = browser.evaluate(f"""{MODULES}
+        const bundle = await Bundle.open("adapted");
+        const model = await bundle.model(bundle.manifest.fixed.file);
+        const worn = parseRecording(await bundle.text("signals/enrolment.csv"));
+        const [verifier, embedding] = [
+            newVerifier(bundle), await signal.embed(model, worn, "enrollment")];
+        await verifier.enroll(embedding);
+        const stream = new signal.Stream(model, new Monitor(verifier), 64);
+        return [
+            await vectors.checkModels(bundle),
+            await checkTraces(bundle.manifest, await tracesOf(bundle)),
+            embedding.length,
+            (await stream.push(worn.samples.slice(0, 640))).status,
+        ];
+    """)
+    cases = json.loads((site / "adapted" / "vectors.json").read_text())
+    assert (models["failures"], traces["failures"], size, statuses) == ([], [], 65, "verified")
+    assert models["checked"] == len(cases["cases"]) + len(cases["fixed_cases"])
+
+
+def test_a_bundle_from_before_the_traces_still_runs_and_the_client_says_what_it_lacks(browser):
+    failures, message = browser.evaluate(f"""{MODULES}
+        const bundle = await Bundle.open("bundle");
+        delete bundle.manifest.client;
+        delete bundle.manifest.models["bioauth.int8.onnx"];
+        const {{ failures }} = await vectors.checkModels(bundle);
+        try {{ newVerifier(bundle); }} catch (error) {{ return [failures, error.message]; }}
+    """)
+    assert failures == []
+    assert "Export the model again" in message
+
+
+def copy_of_the_example(site, name):
+    (site / name).mkdir()
+    for path in EXAMPLE.glob("*.js"):
+        shutil.copy(path, site / name)
+    return site / name
+
+
+WRONG_PORTS = {
+    "one bit too many": ("verifier.js", "Math.floor(", "Math.ceil(", "verifier/threshold"),
+    "no narrowing": ("verifier.js", "* narrowing ", "", "verifier/templates"),
+    "pool not narrowed": ("verifier.js", " * share;", ";", "verifier/pooled-threshold"),
+    "one template a PIN": ("verifier.js", "...otherDays,", "...learned,", "verifier/one-template"),
+    "a free guess on a full disk": (
+        "verifier.js",
+        "this.clock() });",
+        "this.clock() }).catch(() => {});",
+        "lockout/full-disk",
+    ),
+    "one more attempt": ("lockout.js", "failures < att", "failures <= att", "lockout/doubling"),
+    "trusts the wall": ("lockout.js", "now.boot === earlier.boot", "false", "lockout/clocks"),
+    "spends the last attempt": ("monitor.js", "(spare && ", "(", "lockout/in-a-stream"),
+    "no look-alikes": ("recovery.js", '8: "B"', '8: "8"', "recovery/spelling"),
+    "no device secret": ("recovery.js", "concat(secret, ", "concat(", "recovery/spelling"),
+    "old code stays": ("verifier.js", "{ recovery, ...NO_F", "{ ...NO_F", "recovery/rotation"),
+    "signs in a pause": ("monitor.js", 'status !== "verified"', "!this.session", "session/swap"),
+    "grace ends early": ("monitor.js", "excused > lim", "excused >= lim", "session/grace"),
+    "a look at every window": ("monitor.js", "[1, 3].includes", "Boolean", "session/pooled-looks"),
+    "contact excuses a swap": (
+        "monitor.js",
+        "if (score >",
+        "if (!contact && score >",
+        "session/swap",
+    ),
+    "remembers the impostor": ("monitor.js", "tracker.keepOnly(past);", "", "session/swap"),
+    "no clock": ("monitor.js", "silent > this", "false > this", "session/silence"),
+}
+
+
+@pytest.mark.parametrize("mistake", WRONG_PORTS)
+def test_the_traces_catch_a_wrong_port(browser, site, mistake):
+    file, right, wrong, trace = WRONG_PORTS[mistake]
+    path = copy_of_the_example(site, mistake.replace(" ", "-")) / file
+    assert path.read_text().count(right) == 1
+    path.write_text(path.read_text().replace(right, wrong))
+    (failure,) = browser.evaluate(f"""
+        const {{ checkTraces }} = await import("/{path.parent.name}/traces.js");
+        const json = async (name) => (await fetch(`/bundle/${{name}}.json`)).json();
+        const file = await json("traces");
+        file.traces = file.traces.filter(({{ name }}) => name.startsWith("{trace}"));
+        return (await checkTraces(await json("manifest"), file)).failures;
+    """)
+    assert "after step" in failure
+
+
+def test_the_traces_catch_each_constant_a_little_too_high_or_too_low(browser, site):
+    folder = copy_of_the_example(site, "constants")
+    (folder / "keys.js").rename(folder / "real-keys.js")
+    shutil.copy(Path(__file__).with_name("quick_keys.js"), folder / "keys.js")
+    shutil.copy(Path(__file__).with_name("wrong_constants.js"), folder)
+    result = browser.evaluate(f"""{MODULES}
+        const {{ unnoticed }} = await import("/constants/wrong_constants.js");
+        const bundle = await Bundle.open("bundle");
+        return unnoticed(bundle.manifest, await tracesOf(bundle));
+    """)
+    assert result["unchanged"] == []
+    assert result["missed"] == ["verifier.long_pool_windows = 13"]  # No pool is tried at 13.
+    assert result["tried"] > 90
+
+
+def test_guesses_made_at_once_are_each_counted(browser):
+    codes = browser.evaluate(f"""{MODULES}
+        const verifier = newVerifier(await Bundle.open("bundle"));
+        await verifier.enroll([1, 0, 0]);
+        const guess = () => verifier.verify([0, 1, 0]).catch((error) => error.code);
+        return Promise.all(Array.from({{ length: 7 }}, guess));
+    """)
+    assert codes == ["mismatch"] * 5 + ["locked_out"] * 2
+
+
+def test_python_opens_a_recovery_code_that_the_browser_made(browser):
+    made = browser.evaluate("""
+        const { wrapWithNewCode } = await import("/recovery.js");
+        return wrapWithNewCode(new Uint8Array(32).fill(7), new Uint8Array(32));
+    """)
+    assert unwrap_with_code(bytes.fromhex(made["recovery"]), made["code"], bytes(32)) == b"\7" * 32
+
+
+def filtered_noise(seconds, seed):
+    spectrum = np.fft.rfft(np.random.default_rng(seed).normal(size=seconds * 64))
+    hertz = np.fft.rfftfreq(seconds * 64, 1 / 64)
+    return np.round(2000 * np.fft.irfft(spectrum * ((hertz > 1) & (hertz < 1.6))), 2)
+
+
+def test_it_tells_filtered_noise_from_a_pulse_as_the_sdk_does(browser, tmp_path):
+    noise = filtered_noise(60, seed=0)
+    windows = [
+        window
+        for samples in (noise, filtered_noise(60, seed=1), pulse(3, 20))
+        for window in analyse(Model.load(), Recording(samples, rate=64)).windows
+    ]
+    found = browser.evaluate(f"""{MODULES}
+        const {{ isNoise }} = await import("/noise.js");
+        const rules = (await Bundle.open("bundle")).manifest.client.noise;
+        return {[each.samples.tolist() for each in windows]}.map(
+            (samples) => isNoise([{{ samples, rate: 64 }}], rules));
+    """)
+    assert found == [_is_noise([each]) for each in windows]
+    assert set(found) == {True, False}
+    np.savetxt(tmp_path / "noise.csv", noise)
+    assert "noise, not a" in submit(browser, "enrolment", tmp_path / "noise.csv", "enrol", 64)[1]
+
+
+def test_from_raw_samples_a_session_goes_as_the_sdks_does(browser, tmp_path):
+    def chunks(samples, **more):
+        return [{"samples": each.tolist(), **more} for each in samples.reshape(-1, 160)]
+
+    wearer = np.round(2000 * pulse(3, 180))
+    enrolment, first, second, looped = np.split(wearer, [60 * 64, 120 * 64, 165 * 64])
+    shaking = [[0, 0, 1], [0.3, 0, 1]]
+    jolts = np.random.default_rng(0).normal(0, 300, 40 * 64).round()
+    day = [
+        *chunks(first[: 25 * 64]),
+        *chunks(jolts, motion=shaking),
+        *chunks(first[25 * 64 :]),
+        *chunks(np.zeros(160), onWrist=False),
+        *chunks(second, onWrist=True),
+        *chunks(np.tile(looped, 3), onWrist=True),
+        *chunks(np.zeros(25 * 64)),
+        *chunks(np.round(2000 * pulse(12, 15))),
+    ]
+    auth = Authenticator(tmp_path, clock=lambda: 0.0)
+    auth.enroll("ada", Recording(enrolment, rate=64))
+    monitor = auth.monitor("ada", rate=64)
+    expected = [
+        monitor.push(c["samples"], motion=c.get("motion"), on_wrist=c.get("onWrist")).status
+        for c in day
+    ]
+    found = browser.evaluate(f"""{MODULES}
+        const bundle = await Bundle.open("bundle");
+        const [model, verifier] = [await bundle.model(), newVerifier(bundle)];
+        verifier.clock = () => ({{ wall: 0, boot: "", uptime: 0 }});
+        const enrolment = {{ samples: {enrolment.tolist()}, rate: 64 }};
+        await verifier.enroll(await signal.embed(model, enrolment, "enrollment"));
+        const [stream, statuses] = [new signal.Stream(model, new Monitor(verifier), 64), []];
+        for (const chunk of {json.dumps(day)}) {{
+            statuses.push((await stream.push(chunk.samples, chunk)).status);
+        }}
+        return statuses;
+    """)
+    assert found == expected
+    assert set(found) == {"collecting", "verified", "poor_signal", "off_wrist", "another_wearer"}
