@@ -17,7 +17,7 @@ from bioauth_edge.roaming import RoamingClient, reachable_url
 from bioauth_models.tasks import TASKS
 from bioauth_protocol.chain import Head, advance
 from bioauth_protocol.errors import Refused
-from bioauth_protocol.http.client import Client
+from bioauth_protocol.http.client import MAX_PAGE_BYTES, Client
 from bioauth_protocol.http.invite_token import InviteToken
 from bioauth_protocol.messages import Invite
 from bioauth_protocol.records import decode_record
@@ -91,7 +91,8 @@ def join(
 
 def _task_of(client: Client, invite: Invite) -> str:
     """From the log's first record, which the invite pins."""
-    first_line = b"".join(client.log_page(0)[:1])
+    page = client.send("GET", "/v1/log?start=0&limit=1", limit=MAX_PAGE_BYTES)
+    first_line = page.partition(b"\n")[0]  # a server of release 0.1 sends a whole page
     if not first_line:
         raise Refused("log_gap", f"{client.url} hasn't reached its central server yet. Try again.")
     task = advance(Head(federation=invite.federation), decode_record(first_line)).task

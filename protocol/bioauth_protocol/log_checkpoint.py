@@ -48,7 +48,8 @@ class LogCheckpoint(Signed):
 
     @classmethod
     def of(cls, head: Head, root: bytes) -> "LogCheckpoint":
-        return cls(head=replace(head, plan=None), plan=head.plan and head.plan.id, root=root)
+        plan = head.plan.id if head.plan else None
+        return cls(head=replace(head, plan=None), plan=plan, root=root)
 
     @property
     def tree(self) -> TreeHead:

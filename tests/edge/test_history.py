@@ -52,6 +52,10 @@ def test_a_device_that_slept_through_pruned_rounds_gets_the_release(
     # The last record comes again with each poll, since that is what shows a fork.
     assert [any(key in answer for answer in answers) for key in joins] == [False] * 3 + [True]
 
+    answers.clear()
+    assert Wearer(tmp_path / "new").join(site).installed
+    assert not any(key in answer for key in joins[:3] for answer in answers)
+
 
 def test_the_routes_refuse_what_no_checkpoint_covers(site):
     size = site.edge.proofs.size

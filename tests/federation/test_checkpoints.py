@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from bioauth_edge.device import Device
+from bioauth_edge.device import Device, join_request
 from bioauth_edge.device_state import DeviceStore
 from bioauth_protocol import log_checkpoint
 from bioauth_protocol.attachments import encode_state
@@ -19,6 +19,7 @@ from bioauth_protocol.audit import audit_folder
 from bioauth_protocol.chain import Head, advance
 from bioauth_protocol.crypto import merkle
 from bioauth_protocol.log_checkpoint import Extension, Inclusion, LogCheckpoint
+from bioauth_protocol.messages import Invite
 from bioauth_protocol.records import Join, Promotion, Quality, Result, decode_record
 from bioauth_protocol.signing import ServerKey, sign
 from bioauth_protocol.wire import attach, decode, digest, encode
@@ -252,7 +253,7 @@ def test_a_server_restored_from_a_backup_shows_as_a_fork(fleet, monkeypatch, by_
     wearer.follow() if by_line else skip(wearer)
     with closing(CentralServer(fleet.folder / "fork", fleet.task)) as fork:
         for _ in range(3):
-            fork.register_edge(ServerKey().public_key)
+            fork.join(join_request(decode(Invite, fork.invite()), ServerKey()))
         refuses("forked_log", wearer, fork.proofs)
         # A new device can't tell, but any audit of the other branch can.
         skip(fleet.wearers[0], fork.proofs)

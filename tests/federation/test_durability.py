@@ -83,6 +83,21 @@ def test_a_crash_at_any_commit_loses_nothing_and_counts_nothing_twice(make_fleet
     assert (report.fault, report.rounds, report.updates) == (None, 1, 3)
 
 
+def test_checkpoints_and_pruning_outlast_a_restart(make_fleet, new_url):
+    fleet = make_fleet(devices=3, new_url=new_url)
+    for _ in range(2):
+        fleet.run_round()
+        fleet.central.proofs.checkpoint()
+    fleet.central.erasures.order(device=fleet.add_wearer().id, retrain=False)
+    assert fleet.central.prune(1)
+    fleet.open()
+    assert fleet.edges[0].proofs.accept(fleet.central.proofs.checkpoint())
+    fleet.restart()
+    for wearer in (fleet.wearers[0], fleet.wearers[3]):
+        wearer.device.skip_ahead(fleet.edges[0].proofs, fleet.central.attachment)
+        assert wearer.device.head == fleet.central.head
+
+
 def test_racing_uploads_count_once_each(make_fleet, new_url):
     fleet = make_fleet(devices=6, new_url=new_url)
     fleet.open()

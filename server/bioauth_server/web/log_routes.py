@@ -18,10 +18,13 @@ def log_router(records: Callable[[int], Iterable[bytes]], attachment: Fetch) -> 
     router = APIRouter(default_response_class=BytesResponse)
 
     @router.get("/v1/log")
-    def read_log(start: Annotated[int, Query(ge=0, le=2**52)] = 0) -> BytesResponse:
+    def read_log(
+        start: Annotated[int, Query(ge=0, le=2**52)] = 0,
+        limit: Annotated[int, Query(ge=1, le=PAGE_LINES)] = PAGE_LINES,
+    ) -> BytesResponse:
         """A page of signed records from index `start`, one a line. Past the end it is empty."""
         page = bytearray()
-        for line in islice(records(start), PAGE_LINES):
+        for line in islice(records(start), limit):
             if len(page) + len(line) >= PAGE_BYTES:
                 break
             page += line + b"\n"
