@@ -57,7 +57,7 @@ def _is_noise(windows: list[Window]) -> bool:
     skews, swells = zip(*map(_skews_and_swell, windows), strict=True)
     least, most = _SKEW_NEEDED
     needed = min(max(_NOISE_SKEW / math.sqrt(len(windows)), least), most)
-    return math.hypot(*sum(skews) / len(skews)) < needed and median(swells) > _STEADY
+    return math.hypot(*np.array(skews).mean(axis=0)) < needed and median(swells) > _STEADY
 
 
 def _skews_and_swell(window: Window) -> tuple[Floats, float]:
@@ -117,4 +117,4 @@ def _tapered_transform(reach: int, rate: float) -> tuple[Floats, NDArray[np.comp
     hertz = np.fft.rfftfreq(count, 1 / rate)
     hertz = hertz[hertz <= _HIGHEST_HERTZ]
     waves = np.exp(-2j * np.pi * np.outer(np.arange(count) / rate, hertz))
-    return hertz, np.hanning(count)[:, None] * waves
+    return hertz, np.asarray(np.hanning(count)[:, None] * waves, dtype=np.complex128)

@@ -1,8 +1,10 @@
 """Sessions that rest on continuity, on the toy model, where a test can set any angle."""
 
 import math
+import shutil
 import threading
 from itertools import count
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -380,6 +382,15 @@ def test_a_restarted_app_resumes_the_session_within_15_s(device, running, closed
     assert wear(device, monitor, TODAY, 10, on_wrist=True) == ["collecting", "verified"]
     assert (monitor.state.began_by, monitor.state.session_age) == ("pin", 45)
     verify_signature(device.public_key, b"nonce", monitor.sign(b"nonce"))
+
+
+def test_a_session_saved_in_format_1_resumes(tmp_path):
+    folder = shutil.copytree(Path(__file__).parents[1] / "fixtures" / "session-v1", tmp_path / "s")
+    auth = Authenticator(folder, model=toy_model(), device_secret=SECRET, clock=lambda: 1e9 + 70)
+    wearer = auth._store.read("ada")
+    assert wearer.session_salts == (wearer.templates[1].helper.salt,)
+    state = auth.monitor("ada").push(pulse(TODAY))
+    assert (state.began_by, state.session_age) == ("pin", 80)
 
 
 def test_the_saved_session_holds_no_bare_key_and_goes_with_the_wearer(device, running):

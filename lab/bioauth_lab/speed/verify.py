@@ -16,6 +16,8 @@ from bioauth_lab.speed.measuring import (
     in_seconds,
 )
 
+__all__ = ["measure", "neurokit2", "speedup"]
+
 try:
     import neurokit2
 except ModuleNotFoundError:
