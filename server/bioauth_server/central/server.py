@@ -152,8 +152,10 @@ class CentralServer(LogKeeper):
         with self._database.writing() as connection:
             log = Log(connection)
             if helper.id not in [each.id for each in log.head().helpers]:
-                keys = {"key": helper.key, "mask_key": helper.mask_key, "proof": helper.signature}
-                self._append(log, HelperRegistration(**keys))
+                record = HelperRegistration(
+                    key=helper.key, mask_key=helper.mask_key, proof=helper.signature
+                )
+                self._append(log, record)
         return helper.id
 
     def upgrade(self) -> bool:
