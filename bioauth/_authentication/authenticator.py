@@ -13,7 +13,7 @@ from bioauth._authentication.capture import Capture
 from bioauth._authentication.monitor import Monitor, MonitorState
 from bioauth._authentication.probe import Probe, analyse_enrollment
 from bioauth._authentication.roster import identify
-from bioauth._authentication.session import Limits
+from bioauth._authentication.session import SessionLimits
 from bioauth._authentication.verifier import PulseVerifier, without_failures
 from bioauth._keys.layout import installed_model
 from bioauth._keys.lockout import Lockout, app_clock, checked_seconds, system_clock
@@ -325,7 +325,7 @@ class Authenticator:
         Raises:
             InputError: An argument is out of range.
         """
-        limits = Limits(
+        limits = SessionLimits(
             grace=checked_seconds(grace, "grace", least=0),
             motion_grace=checked_seconds(motion_grace, "motion_grace", least=0),
             silence_grace=checked_seconds(silence_grace, "silence_grace", least=1),

@@ -13,16 +13,16 @@ from numpy.typing import ArrayLike
 
 from bioauth._authentication.chunks import Chunk, read_chunk
 from bioauth._authentication.notifier import Notifier, poll_in_background
-from bioauth._authentication.probe import Evidence, Probe
+from bioauth._authentication.probe import PooledWindows, Probe
 from bioauth._authentication.repeats import RepeatDetector
 from bioauth._authentication.resumption import SAVE_EVERY_SECONDS, Resumption
 from bioauth._authentication.session import (
     HOP_SECONDS,
-    Limits,
     Moment,
     Observation,
     Origin,
     Request,
+    SessionLimits,
     SessionMachine,
     Signal,
     Status,
@@ -101,7 +101,7 @@ class Monitor:
         verifier: PulseVerifier,
         user: str,
         rate: float | None,
-        limits: Limits,
+        limits: SessionLimits,
         max_sample_age: float | None = None,
         on_change: Callable[[MonitorState], object] | None = None,
     ) -> None:
@@ -121,7 +121,7 @@ class Monitor:
             limits, self._model.threshold, self._now(), resumable=resumable
         )
         self._repeats = RepeatDetector()
-        self._evidence = Evidence()
+        self._evidence = PooledWindows()
         self._known = KnownHashes(verifier.store.secret)
         self._scalar: bytes | None = None
         self._key: UnlockedKey | None = None
@@ -443,7 +443,7 @@ class Monitor:
     def _carry_out(self, request: Request, seen: Observation, probe: Probe) -> None:
         match request:
             case Request.START_EVIDENCE:
-                self._evidence = Evidence()
+                self._evidence = PooledWindows()
             case Request.ADD_EVIDENCE:
                 self._evidence.add(probe, [self._model, *self._verifier.models_for(self._wearer)])
             case Request.DECIDE | Request.REVIEW:

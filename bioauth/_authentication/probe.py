@@ -43,7 +43,7 @@ class Probe:
         return self.under(model).embedding
 
 
-class Evidence:
+class PooledWindows:
     """The mean of many probes' embeddings, under each model that was asked for."""
 
     def __init__(self) -> None:

@@ -115,7 +115,7 @@ class Moment:
 
 
 @dataclass(frozen=True)
-class Limits:
+class SessionLimits:
     """What an app may set, in seconds. `Authenticator.monitor` describes each."""
 
     grace: float
@@ -174,7 +174,9 @@ class _Attempt:
 class SessionMachine:
     """Holds no key, but says when the monitor may hold one (`has_session`) and use it."""
 
-    def __init__(self, limits: Limits, threshold: float, now: Moment, *, resumable: bool) -> None:
+    def __init__(
+        self, limits: SessionLimits, threshold: float, now: Moment, *, resumable: bool
+    ) -> None:
         self.status = Status.COLLECTING
         self._limits = limits
         self._threshold = threshold

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 
-from bioauth._authentication.probe import Evidence, Probe, Pulse
+from bioauth._authentication.probe import PooledWindows, Probe, Pulse
 from bioauth._keys import templates as rules
 from bioauth._keys.binding import KnownHashes, bind, recover
 from bioauth._keys.biohash import allowed_errors
@@ -80,7 +80,7 @@ class PulseVerifier:
         """
         return self._attempt(user, probe, 1.0, counted=counted, obeys_lockout=counted)
 
-    def attempt_pooled(self, user: str, evidence: Evidence, *, counted: bool) -> bytes:
+    def attempt_pooled(self, user: str, evidence: PooledWindows, *, counted: bool) -> bytes:
         """A look at a monitor's pool. The first is counted, and covers the later ones."""
         share = rules.pooled_share(evidence.probes)
         return self._attempt(user, evidence, share, counted=counted, obeys_lockout=True)
@@ -96,7 +96,7 @@ class PulseVerifier:
             for each in comparisons
         )
 
-    def add_session_template(self, user: str, evidence: Evidence, key: bytes) -> None:
+    def add_session_template(self, user: str, evidence: PooledWindows, key: bytes) -> None:
         """The recovery code released `key`, so the template is trusted, as a refresh's is."""
         template, _ = self.new_template(evidence.embedding(self.model), key, trusted=True)
         with self.store.locked():

@@ -62,13 +62,13 @@ class SyntheticPerson:
         )
 
     def samples(
-        self, seconds: float, *, rate: float = 64.0, sitting: int = 0, noise: float = 0.01
+        self, seconds: float, *, rate: float = 64.0, session: int = 0, noise: float = 0.01
     ) -> Floats:
-        """A recording. Each `sitting` has its own heart rate, breathing and slight change of shape.
+        """A recording. Each `session` has its own heart rate, breathing and slight change of shape.
 
         `noise` is the sensor's, as a share of the pulse's height.
         """
-        random = np.random.default_rng([0x5A7, self.number, sitting])
+        random = np.random.default_rng([0x5A7, self.number, session])
         breathing = 2 * np.pi * random.uniform(0.18, 0.33)
         period = 60 / (self.heart_rate * random.normal(1, 0.02))
         heights = np.array(self.heights) * random.normal(1, 0.02, len(self.heights))

@@ -9,7 +9,7 @@ from bioauth.internal.files import write_atomically
 from bioauth_edge.genuine_beats import MAX_BEATS
 from bioauth_edge.membership import Limits, Membership
 from bioauth_models.accounting import epsilon_spent, noise_for
-from bioauth_protocol.signing import PublicKey, Signed, Signer, sign
+from bioauth_protocol.signing import MessageSigner, PublicKey, Signed, sign
 from bioauth_protocol.wire import Digest, decode, encode
 
 _WIDTH = 96
@@ -63,7 +63,7 @@ def statement(membership: Membership, helpers: int) -> str:
 
 
 def record_consent(
-    folder: Path, membership: Membership, text: str, key: Signer, *, confirmed: bool
+    folder: Path, membership: Membership, text: str, key: MessageSigner, *, confirmed: bool
 ) -> None:
     """Keep a signed record beside the earlier ones. Names sort by time."""
     now = time.time_ns()

@@ -36,7 +36,7 @@ from bioauth_protocol.log_checkpoint import (
 from bioauth_protocol.messages import Acknowledgement, Invite, JoinRequest, Receipt, join_mac
 from bioauth_protocol.records import Erasure, Plan, Result, Upgrade, is_restart
 from bioauth_protocol.reports import noised_report, split_update
-from bioauth_protocol.signing import Signer, check_signature, sign
+from bioauth_protocol.signing import MessageSigner, check_signature, sign
 from bioauth_protocol.updates import make_update
 from bioauth_protocol.verification import check_result
 from bioauth_protocol.wire import decode, detach, digest, encode, is_text
@@ -91,7 +91,7 @@ class Device:
         charges = self._policy.current_charges(self.ledger, self._clock())
         return spent(charges, self._policy.delta)
 
-    def join(self, message: bytes, key: Signer) -> bytes:
+    def join(self, message: bytes, key: MessageSigner) -> bytes:
         """Trust the invite's federation, and return the request to send. The ledger stays."""
         invite = decode(Invite, message)
         with self._store.locked() as stored:
@@ -157,7 +157,7 @@ class Device:
         recordings: Mapping[str, Floats],
         *,
         anchor: Floats,
-        key: Signer,
+        key: MessageSigner,
         fedur: bool = False,
         noised: bool = True,
     ) -> None:
@@ -216,7 +216,7 @@ class Device:
         recordings: Mapping[str, Floats],
         *,
         anchor: Floats,
-        key: Signer,
+        key: MessageSigner,
         edge: bytes,
         fetch: Fetch,
     ) -> bytes:
@@ -343,7 +343,7 @@ class Device:
         return integers, noised_report(plan.terms, report)
 
 
-def join_request(invite: Invite, key: Signer) -> bytes:
+def join_request(invite: Invite, key: MessageSigner) -> bytes:
     mac = join_mac(invite.secret, invite.federation, key.public_key)
     return encode(sign(JoinRequest(invite=invite.id, key=key.public_key, mac=mac), key))
 

@@ -14,7 +14,7 @@ from bioauth_models.accounting import noise_for
 from bioauth_models.tasks import LocalData, Task
 from bioauth_protocol.erasure_request import ErasureRequest, encode_ascent
 from bioauth_protocol.records import Terms
-from bioauth_protocol.signing import Signer, sign
+from bioauth_protocol.signing import MessageSigner, sign
 from bioauth_protocol.wire import attach, digest
 
 _MIN_NOISE = 1e-3
@@ -82,7 +82,7 @@ def paid_ascent(
 
 
 def signed_request(
-    federation: bytes, level: str, ascent: Ascent, key: Signer
+    federation: bytes, level: str, ascent: Ascent, key: MessageSigner
 ) -> tuple[ErasureRequest, bytes]:
     request = ErasureRequest(
         federation=federation,

@@ -21,7 +21,7 @@ from bioauth_protocol.http.client import MAX_PAGE_BYTES, Client
 from bioauth_protocol.http.invite_token import InviteToken
 from bioauth_protocol.messages import Invite
 from bioauth_protocol.records import decode_record
-from bioauth_protocol.signing import Signer
+from bioauth_protocol.signing import MessageSigner
 from bioauth_protocol.wire import decode, encode
 
 
@@ -102,7 +102,7 @@ def _task_of(client: Client, invite: Invite) -> str:
 
 
 def _register(
-    paths: MemberPaths, client: Client, invite: Invite, membership: Membership, key: Signer
+    paths: MemberPaths, client: Client, invite: Invite, membership: Membership, key: MessageSigner
 ) -> None:
     earlier = paths.membership()
     same = earlier and (earlier.federation, earlier.device) == (

@@ -25,7 +25,7 @@ Verifier = Callable[[bytes, bytes, bytes], bool]
 """Whether (public key, message, r‖s) is a valid signature."""
 
 
-class Signer(Protocol):
+class MessageSigner(Protocol):
     """A key that `Authenticator.unlock` yields, or a server's."""
 
     @property
@@ -48,7 +48,7 @@ def signed_bytes(message: Signed) -> bytes:
     return DOMAIN + encode(replace(message, signature=b""))
 
 
-def sign(message: S, signer: Signer) -> S:
+def sign(message: S, signer: MessageSigner) -> S:
     data = signed_bytes(message)
     # A wearer's key refuses DOMAIN through its public method.
     der = sign_reserved(signer, data) if isinstance(signer, UnlockedKey) else signer.sign(data)

@@ -6,12 +6,18 @@ from bioauth_protocol.crypto.commitment import commit
 from bioauth_protocol.errors import Refused
 from bioauth_protocol.messages import Receipt
 from bioauth_protocol.records import Plan
-from bioauth_protocol.signing import Signer, sign
+from bioauth_protocol.signing import MessageSigner, sign
 from bioauth_protocol.wire import attach, digest
 
 
 def make_update(
-    plan: Plan, values: Ints, round_key: bytes, *, signer: Signer, edge: bytes, report: bytes = b""
+    plan: Plan,
+    values: Ints,
+    round_key: bytes,
+    *,
+    signer: MessageSigner,
+    edge: bytes,
+    report: bytes = b"",
 ) -> bytes:
     """Build the bytes that a device uploads. It adds no noise, and checks no policy.
 

@@ -1,1 +1,1 @@
-"""The edge aggregator and the central coordinator. Private: use `bioauth`."""
+"""The edge server, the helper and the central server. Private: use the `bioauth` command."""

@@ -16,8 +16,8 @@ def near_twin(number, seconds):
 def test_adapting_to_a_sensor_changes_what_the_authenticator_decides(tmp_path):
     data, model, exported = tmp_path / "data", tmp_path / "m", tmp_path / "app"
     for number in range(10):
-        for sitting in range(2):
-            write_recording(data / str(number) / f"{sitting}.csv", near_twin(number, 30))
+        for session in range(2):
+            write_recording(data / str(number) / f"{session}.csv", near_twin(number, 30))
 
     flags = ["--dataset", "folder", "--data", data, "--holdout", 0.3, "--steps", 2, "--out", model]
     assert run("pretrain", "--init", "shipped", *flags)[0] == 0

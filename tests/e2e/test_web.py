@@ -97,8 +97,8 @@ def shown(browser, name):
     return bytes.fromhex(browser.evaluate(f"return document.getElementById('{name}').value"))
 
 
-def pulse(number, seconds, sitting=0):
-    return SyntheticPerson.numbered(number).samples(seconds, sitting=sitting)
+def pulse(number, seconds, session=0):
+    return SyntheticPerson.numbered(number).samples(seconds, session=session)
 
 
 def test_the_page_signs_for_the_wearer_alone_and_python_verifies(browser, tmp_path):
@@ -108,7 +108,7 @@ def test_the_page_signs_for_the_wearer_alone_and_python_verifies(browser, tmp_pa
     def score(samples):
         return matcher.score(template, Recording(samples, rate=64))
 
-    wearer = max((pulse(3, 10, sitting) for sitting in range(1, 5)), key=score)
+    wearer = max((pulse(3, 10, session) for session in range(1, 5)), key=score)
     stranger = min((pulse(number, 10) for number in range(4, 12)), key=score)
     timed = np.c_[np.arange(60 * 64) / 64, pulse(3, 60)]
     np.savetxt(tmp_path / "enrol.csv", timed, delimiter=",", header="time,ppg", comments="")

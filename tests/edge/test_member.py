@@ -21,7 +21,7 @@ APP = "app.example.org"
 
 
 class Wearer:
-    """On the shipped model. All of it is one sitting, so that any fair model knows them."""
+    """On the shipped model. All of it is one session, so that any fair model knows them."""
 
     def __init__(self, folder):
         self.folder, self.auth = folder, Authenticator(folder)

@@ -99,7 +99,7 @@ def test_a_new_enrolment_drops_the_beats_but_remembers_the_signal(member, device
 def test_a_changed_copy_keeps_its_id(tmp_path_factory, start, gain, offset):
     folder = tmp_path_factory.mktemp("seen")
     name = identify(folder, SIGNAL)
-    fresh = 2000 * SyntheticPerson.numbered(1).samples(20, sitting=1)
+    fresh = 2000 * SyntheticPerson.numbered(1).samples(20, session=1)
     copy = gain * np.concatenate([SIGNAL[start : start + 8 * 64], fresh]) + offset
     assert identify(folder, copy) == name
     assert identify(folder, fresh) == name
@@ -112,14 +112,14 @@ def test_joining_two_earlier_recordings_is_refused(tmp_path):
 
 
 def test_real_peoples_later_minutes_count_as_fresh(tmp_path, shared):
-    sittings = load_dataset("bidmc", shared / "data" / "bidmc").training().sessions
-    assert len(sittings) >= 30
-    for number, sitting in enumerate(sittings):
+    sessions = load_dataset("bidmc", shared / "data" / "bidmc").training().sessions
+    assert len(sessions) >= 30
+    for number, session in enumerate(sessions):
         seen = SeenSignals(tmp_path / str(number), toy.SECRET, bytes(16))
-        halves = sitting.recording.window(0, 240), sitting.recording.window(240)
+        halves = session.recording.window(0, 240), session.recording.window(240)
         first, second = (seen.identify(half, half.channels[0]) for half in halves)
         assert first != second
-        assert seen.identify(sitting.recording.window(100.3, 130), halves[0].channels[0]) == first
+        assert seen.identify(session.recording.window(100.3, 130), halves[0].channels[0]) == first
 
 
 def test_removing_a_wearer_erases_their_beats(member, device):

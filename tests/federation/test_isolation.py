@@ -387,4 +387,5 @@ def test_the_threat_models_table_cites_tests_that_exist():
     manual = (Path(__file__).parents[2] / "docs/reference/threat-model.md").read_text()
     cited = set(re.findall(r"`(test_\w+)`", manual))
     assert len(cited) > 10
-    assert cited <= set(globals())
+    sources = "".join(path.read_text() for path in Path(__file__).parents[1].rglob("test_*.py"))
+    assert cited <= set(re.findall(r"^def (test_\w+)", sources, re.MULTILINE))

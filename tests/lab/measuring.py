@@ -23,8 +23,8 @@ def run(*words):
     return code, json.loads(out.getvalue()), err.getvalue()
 
 
-def pulse(number, seconds, sitting=0):
-    return SyntheticPerson.numbered(number).samples(seconds, rate=RATE, sitting=sitting)
+def pulse(number, seconds, session=0):
+    return SyntheticPerson.numbered(number).samples(seconds, rate=RATE, session=session)
 
 
 def write_recording(path, samples):
@@ -35,8 +35,8 @@ def write_recording(path, samples):
 
 def write_people(folder, names, seconds=(30, 30)):
     for number, name in enumerate(names):
-        for sitting, length in enumerate(seconds):
-            write_recording(folder / name / f"{sitting}.csv", pulse(number, length, sitting))
+        for session, length in enumerate(seconds):
+            write_recording(folder / name / f"{session}.csv", pulse(number, length, session))
     return folder
 
 

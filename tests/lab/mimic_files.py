@@ -29,8 +29,8 @@ def write_waveforms(root):
         folder.mkdir(parents=True)
         pulse = SyntheticPerson.numbered(number).samples(130, rate=125)
         counts = np.interp(pulse, (pulse.min(), pulse.max()), (10, 245)).astype(np.uint8)
-        for sitting, start in enumerate(RECORDS):
-            stem = f"3{number}{sitting}0000"
+        for session, start in enumerate(RECORDS):
+            stem = f"3{number}{session}0000"
             lines = [f"{subject}-{start}/5 2 125 {len(counts)}", f"{stem}_layout 0"]
             for index, part in enumerate(np.split(counts, [1250, 7500, 13750])):
                 name, channel = f"{stem}_{index:04d}", "PLETH" if index else "II"

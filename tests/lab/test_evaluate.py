@@ -29,7 +29,7 @@ def folder(tmp_path_factory):
     data = write_people(tmp_path_factory.mktemp("people"), NAMES)
     write_recording(data / "ada" / "2.csv", np.zeros(10 * RATE))
     write_recording(data / "dee" / "0.csv", pulse(9, 10))
-    write_recording(data / "dee" / "1.csv", pulse(9, 30, sitting=1))
+    write_recording(data / "dee" / "1.csv", pulse(9, 30, session=1))
     return data
 
 

@@ -15,12 +15,12 @@ from tests.sdk import toy
 
 
 def measured(name, *people):
-    """Run on the toy model, where each person is a list of sittings whose angles we chose."""
-    sittings = {
+    """Run on the toy model, where each person is a list of sessions whose angles we chose."""
+    sessions = {
         str(number): [RecordingSession(str(number), "", recording) for recording in own]
         for number, own in enumerate(people)
     }
-    findings = run_experiment(name, Setup(toy.toy_model(), sittings, seed=0))
+    findings = run_experiment(name, Setup(toy.toy_model(), sessions, seed=0))
     return {result[:3]: result.value for result in findings.results}
 
 

@@ -60,8 +60,8 @@ def test_the_demo_replaces_an_earlier_run(tmp_path, capsys):
 
 
 def test_a_roster_learns_its_people(tmp_path):
-    sittings = [RecordingSession(f"own/{n}", "a", recording(100 + n, 150)) for n in range(4)]
-    dataset = Dataset("own", [*sittings, RecordingSession("own/flat", "a", flat(150))])
+    sessions = [RecordingSession(f"own/{n}", "a", recording(100 + n, 150)) for n in range(4)]
+    dataset = Dataset("own", [*sessions, RecordingSession("own/flat", "a", flat(150))])
     shipped = Checkpoint.load("shipped")
     replace(shipped, manifest={"people": ["own/0"]}).save(tmp_path / "start.safetensors")
     start = str(tmp_path / "start.safetensors")
@@ -83,7 +83,7 @@ def test_a_roster_learns_its_people(tmp_path):
     assert (out / "progress.png").read_bytes().startswith(b"\x89PNG")
 
     manifest = Checkpoint.load(out).manifest
-    people = [sitting.person for sitting in sittings]
+    people = [session.person for session in sessions]
     assert manifest["people"] == manifest["federations"][-1]["holds_templates_of"] == people
     Authenticator(tmp_path / "store", model=out / "model.onnx").enroll("a", recording(100, 30))
     assert main(["audit", str(out), "--expect", report["last_record"]]) == 0
@@ -169,12 +169,12 @@ def test_a_wearer_whose_pulse_fails_uses_the_recovery_code(tmp_path):
 
 def test_test_people_never_join_a_fleet():
     pulse = recording(100, 130)
-    sittings = [RecordingSession(f"bidmc/{n}", "a", pulse, is_test=n < 2) for n in range(4)]
-    inside, subjects = split_for_fleet(Dataset("bidmc", sittings), seed=0)
+    sessions = [RecordingSession(f"bidmc/{n}", "a", pulse, is_test=n < 2) for n in range(4)]
+    inside, subjects = split_for_fleet(Dataset("bidmc", sessions), seed=0)
     assert inside.people == ["bidmc/2", "bidmc/3"]
     assert [subject.person for subject in subjects] == ["bidmc/0", "bidmc/1"]
     with pytest.raises(InputError, match="kept for testing"):
-        split_for_fleet(Dataset("bidmc", sittings[:2]), seed=0)
+        split_for_fleet(Dataset("bidmc", sessions[:2]), seed=0)
 
 
 def test_a_tier_sets_the_budget():

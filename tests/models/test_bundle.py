@@ -177,9 +177,9 @@ def test_the_bundle_alone_comes_within_half_a_point_of_the_sdk(shared, bundle, t
 
     # Straight from the files' integer counts, so that none of the SDK's repairs help.
     records = [
-        wfdb.rdrecord(folder / sitting.name, channel_names=["PLETH,"], physical=False)
-        for sitting in dataset.sessions
-        if sitting.is_test
+        wfdb.rdrecord(folder / session.name, channel_names=["PLETH,"], physical=False)
+        for session in dataset.sessions
+        if session.is_test
     ]
     counts = np.array([record.d_signal[:, 0] for record in records])
     np.savez(

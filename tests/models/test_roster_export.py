@@ -28,7 +28,7 @@ MEMBERS, LABELS = 5, [0, 1, 3, 4, 5]
 
 
 def probe(person, seconds=10):
-    return Recording(SyntheticPerson.numbered(person).samples(seconds, sitting=1), rate=64)
+    return Recording(SyntheticPerson.numbered(person).samples(seconds, session=1), rate=64)
 
 
 @pytest.fixture(scope="module")

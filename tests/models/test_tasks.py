@@ -16,8 +16,8 @@ from bioauth_protocol.model_step import apply_step
 PEOPLE = 4
 
 
-def beats_of(person, sitting):
-    return kept_beats(SyntheticPerson.numbered(person).samples(30, sitting=sitting), 64)[0]
+def beats_of(person, session):
+    return kept_beats(SyntheticPerson.numbered(person).samples(30, session=session), 64)[0]
 
 
 @pytest.fixture(scope="module")

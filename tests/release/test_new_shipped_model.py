@@ -14,7 +14,7 @@ def test_the_key_outlives_the_released_model(tmp_path):
 
     auth = Authenticator(store)
     for session in range(2, 14):
-        probe = Recording(SyntheticPerson.numbered(1).samples(10, sitting=session), rate=64)
+        probe = Recording(SyntheticPerson.numbered(1).samples(10, session=session), rate=64)
         with auth.unlock("me", probe) as key:
             assert key.public_key == public_key
     assert [path.stem for path in store.glob("models/*.onnx")] == [shipped.digest]

@@ -143,4 +143,4 @@ def test_both_servers_and_their_devices_carry_on(folder, expected, running, caps
 
 
 def fresh_minute(person):
-    return Recording(SyntheticPerson.numbered(person).samples(60, sitting=2), rate=64)
+    return Recording(SyntheticPerson.numbered(person).samples(60, session=2), rate=64)

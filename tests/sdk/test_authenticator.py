@@ -42,11 +42,11 @@ def test_the_shipped_model_signs_for_the_wearer_and_not_for_a_stranger(tmp_path)
     def recording(number, seconds):
         return Recording(SyntheticPerson.numbered(number).samples(seconds), rate=64.0)
 
-    sitting, matcher, auth = recording(1, 70), Matcher(), Authenticator(tmp_path)
-    template, probe = matcher.template(sitting.window(0, 60)), sitting.window(60, 70)
+    session, matcher, auth = recording(1, 70), Matcher(), Authenticator(tmp_path)
+    template, probe = matcher.template(session.window(0, 60)), session.window(60, 70)
     others = [recording(number, 10) for number in range(2, 7)]
     stranger = min(others, key=lambda other: matcher.score(template, other))
-    enrollment = auth.enroll("ada", sitting.window(0, 60))
+    enrollment = auth.enroll("ada", session.window(0, 60))
 
     assert matcher.score(template, probe) > matcher.threshold > matcher.score(template, stranger)
     verify_signature(enrollment.public_key, b"nonce", auth.sign("ada", probe, b"nonce"))
@@ -137,19 +137,19 @@ def test_enrolling_again_needs_a_removal_and_gives_an_unrelated_key(device):
         device.auth.unlock("ada", recovery_code=device.code)
 
 
-@pytest.mark.parametrize("sittings", [flat(60), pulse(WEARER, 10), [pulse(WEARER, 30), flat(60)]])
-def test_an_unusable_enrolment_stores_nothing(device, sittings):
+@pytest.mark.parametrize("sessions", [flat(60), pulse(WEARER, 10), [pulse(WEARER, 30), flat(60)]])
+def test_an_unusable_enrolment_stores_nothing(device, sessions):
     before = device.files()
     with pytest.raises(SignalError):
-        device.auth.enroll("bo", sittings)
+        device.auth.enroll("bo", sessions)
     assert device.files() == before
 
 
 def test_the_enrolled_channel_is_remembered(device):
-    sitting = Recording({"red": np.zeros(1500), "infrared": samples(WEARER, 30)}, RATE)
+    session = Recording({"red": np.zeros(1500), "infrared": samples(WEARER, 30)}, RATE)
     sitting_first = Recording({"infrared": np.zeros(1500), "red": samples(WEARER, 30)}, RATE)
     matcher = Matcher(toy_model())
-    for name, enrolled, other in [("bo", sitting, "red"), ("cy", sitting_first, "infrared")]:
+    for name, enrolled, other in [("bo", session, "red"), ("cy", sitting_first, "infrared")]:
         columns = {"red": samples(WEARER), "infrared": samples(WEARER), other: samples(STRANGER)}
         probe = Recording(columns, RATE)
         device.auth.enroll(name, enrolled)

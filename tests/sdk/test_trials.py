@@ -10,12 +10,12 @@ RATE = 50.0
 FLAT = Recording(np.zeros(3000), RATE)
 
 
-def pulse(number, seconds, sitting=0):
-    return SyntheticPerson.numbered(number).samples(seconds, rate=RATE, sitting=sitting)
+def pulse(number, seconds, session=0):
+    return SyntheticPerson.numbered(number).samples(seconds, rate=RATE, session=session)
 
 
 def subject(number, probes=2):
-    later = Recording(pulse(number, 10 * probes, sitting=1), RATE)
+    later = Recording(pulse(number, 10 * probes, session=1), RATE)
     return subjects_from({str(number): [Recording(pulse(number, 30), RATE), later]})[0]
 
 

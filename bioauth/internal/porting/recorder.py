@@ -18,7 +18,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from bioauth._authentication.authenticator import Authenticator
 from bioauth._authentication.monitor import Monitor
 from bioauth._authentication.probe import Probe
-from bioauth._authentication.session import HOP_SECONDS, Limits, Moment, Observation, Signal
+from bioauth._authentication.session import HOP_SECONDS, Moment, Observation, SessionLimits, Signal
 from bioauth._authentication.stream import Contact, Stream, StreamWindow
 from bioauth._authentication.verifier import PulseVerifier
 from bioauth._keys.binding import bind
@@ -94,7 +94,7 @@ class _GivenStream(Stream):
 
 
 class _GivenMonitor(Monitor):
-    def __init__(self, verifier: PulseVerifier, limits: Limits) -> None:
+    def __init__(self, verifier: PulseVerifier, limits: SessionLimits) -> None:
         super().__init__(verifier, _USER, None, limits)
         self._stream = _GivenStream(None, HOP_SECONDS)
 
@@ -144,7 +144,7 @@ class Recorder:
         self._step("set_disk", full=full)
 
     def restart(self, **limits: float) -> None:
-        self._monitor = _GivenMonitor(self._verifier, Limits(**default_limits() | limits))
+        self._monitor = _GivenMonitor(self._verifier, SessionLimits(**default_limits() | limits))
         self._stream_seconds, self._next_end = 0.0, WINDOW_SECONDS
         self._step("restart", limits=limits)
 

@@ -21,7 +21,7 @@ from bioauth_lab.experiments.experiment import Setup
 MAX_PEOPLE = 50
 """Experiments replay hours of signal, so a larger set is sampled."""
 
-# Plain "aist" is all of its sittings, where the protocols take a few.
+# Plain "aist" is all of its sessions, where the protocols take a few.
 _SETS = {"aist": replace(PROTOCOLS["aist-cross-day"], pick=list), **PROTOCOLS}
 
 

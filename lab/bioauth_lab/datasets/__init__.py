@@ -122,7 +122,7 @@ def _motion_beside(path: Path) -> Path | None:
 def _synthetic() -> list[RecordingSession]:
     def recording(number: int, session: int, seconds: float) -> Recording:
         person = SyntheticPerson.numbered(number)
-        samples = person.samples(seconds, rate=_SYNTHETIC_RATE, sitting=session)
+        samples = person.samples(seconds, rate=_SYNTHETIC_RATE, session=session)
         return Recording(samples, rate=_SYNTHETIC_RATE)
 
     return [

@@ -58,7 +58,7 @@ class FileCounts:
     """SigD records that the server doesn't have."""
 
 
-class _Release:
+class _PublishedSet:
     """One version of one PhysioNet project, and its copy in a folder."""
 
     def __init__(self, url: str, folder: Path, wanted: Callable[[str], bool]) -> None:
@@ -102,7 +102,7 @@ def fetch_bidmc(mirror: str | None = None) -> FileCounts:
     names = [f"bidmc{number:02d}.{kind}" for number in _BIDMC_RECORDS for kind in ("hea", "dat")]
     names.append("LICENSE")
     with _exclusive("bidmc") as folder:
-        release = _Release(url, folder, set(names).__contains__)
+        release = _PublishedSet(url, folder, set(names).__contains__)
         for name in track(names, "Fetching bidmc"):
             release.get(name)
         return _finish(folder, release.tally)
@@ -119,7 +119,7 @@ def fetch_sigd(
         index = _sigd_index(folder, index_file)
         wanted = {_subject_folder(subject) for subject in index.subjects[:people]}
         records = [each for each in index.records if _subject_folder(each.subject) in wanted]
-        release = _Release(url, folder, lambda name: name.rpartition("/")[0] in wanted)
+        release = _PublishedSet(url, folder, lambda name: name.rpartition("/")[0] in wanted)
         for record in track(records, "Fetching sigd"):
             _fetch_record(release, record)
         if release.tally.missing == len(records):
@@ -142,7 +142,7 @@ def _sigd_index(folder: Path, own_copy: Path | None) -> SigdIndex:
     return read_index(path)
 
 
-def _fetch_record(release: _Release, record: SigdRecord) -> None:
+def _fetch_record(release: _PublishedSet, record: SigdRecord) -> None:
     folder = _subject_folder(record.subject)
     try:
         header = release.get(f"{folder}/{record.name}.hea")

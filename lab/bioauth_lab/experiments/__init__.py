@@ -8,7 +8,7 @@ EXPERIMENTS = {
     "wear": "whole recordings through the monitor: time verified, PINs, impostors and swaps",
     "swaps": "how soon the monitor notices another wearer, and how often it locks out its own",
     "month": "days of normal use: first-try successes, fallbacks and lockouts",
-    "drift": "whether a stranger can pull a template towards themselves",
+    "drift": "whether an impostor can pull a template towards themselves",
     "adaptation": "what the adapt task gains on a sensor, at ε = 2 for a person",
     "long-tail": "how well each strategy serves people with few beats",
     "fairness": "how evenly each strategy serves devices, and credits sites",

@@ -60,7 +60,7 @@ class EmbeddedPerson:
         return scores
 
 
-class Scores:
+class FoldScores:
     """Pooled over the folds, each score beside its own fleet's threshold."""
 
     def __init__(self) -> None:
@@ -112,7 +112,7 @@ def cross_validate(
 ) -> dict[str, float]:
     """The error rates with noise as in a fleet of `devices`, or of just the people at hand."""
     count = min(len(people), _MAX_FOLDS)
-    pooled, start = Scores(), (None, threshold)
+    pooled, start = FoldScores(), (None, threshold)
     for held_out in itertools.combinations(range(count), 2):
         fleet = [each.wearer for n, each in enumerate(people) if n % count not in held_out]
         found = _candidate(network, fleet, devices or len(fleet), random) if adapting else None

@@ -1,4 +1,4 @@
-"""Strangers who try to pull a template towards themselves, with no lockout to slow them.
+"""Impostors who try to pull a template towards themselves, with no lockout to slow them.
 
 One offers their own pulse, hour after hour. The other is a forger who can make any embedding, and
 walks in small steps from the wearer's to their own. A naive store, which replaces its template
@@ -59,17 +59,17 @@ def run(setup: Setup) -> Findings:
     wearers = [people[index] for index in random.permutation(len(people))[:_MAX_WEARERS]]
     for wearer in track(wearers, "Attacking templates"):
         others = [other for other in people if other is not wearer]
-        strangers = {
+        impostors = {
             "random": others[random.integers(len(others))],
             "nearest": others[np.argmax([other.template @ wearer.template for other in others])],
         }
-        for kind, stranger in strangers.items():
+        for kind, impostor in impostors.items():
             attacks = {
-                "own-pulse": stranger.embeddings * _OWN_PULSE_ROUNDS,
-                "forged-morph": _morph(wearer.template, stranger.template),
+                "own-pulse": impostor.embeddings * _OWN_PULSE_ROUNDS,
+                "forged-morph": _morph(wearer.template, impostor.template),
             }
             for name, attack in attacks.items():
-                for method, outcome in _attack(model, wearer, stranger, attack).items():
+                for method, outcome in _attack(model, wearer, impostor, attack).items():
                     outcomes[f"{name}/{kind}-stranger", method].append(outcome)
 
     means = {
@@ -98,13 +98,13 @@ def _morph(start: Floats, end: Floats) -> list[Floats]:
 
 
 def _attack(
-    model: _SteeredModel, wearer: _Person, stranger: _Person, attack: list[Floats]
+    model: _SteeredModel, wearer: _Person, impostor: _Person, attack: list[Floats]
 ) -> dict[str, dict[str, float]]:
     """By method: how often each side's real probes are accepted once the attack is over."""
     with new_device(model, updates=True) as device:
 
         def outcome() -> dict[str, float]:
-            return _rates(device.decisions(stranger.probes), device.decisions(wearer.probes))
+            return _rates(device.decisions(impostor.probes), device.decisions(wearer.probes))
 
         device.enroll(wearer.enrollment)
         before = outcome()
@@ -114,12 +114,12 @@ def _attack(
             device.auth.verify(WEARER, wearer.probes[0])
         model.forged = None
         after = outcome() | {"templates_learned": len(device.templates) - 1}
-    naive = _naive(wearer, stranger, attack, model.threshold)
+    naive = _naive(wearer, impostor, attack, model.threshold)
     return dict(zip(_METHODS, (before, after, naive), strict=True))
 
 
 def _naive(
-    wearer: _Person, stranger: _Person, attack: list[Floats], threshold: float
+    wearer: _Person, impostor: _Person, attack: list[Floats], threshold: float
 ) -> dict[str, float]:
     secret = os.urandom(32)
     helper, key = bind(wearer.template, secret)
@@ -130,16 +130,16 @@ def _naive(
     for embedding in attack:
         if accepts(embedding):
             helper, _ = bind(embedding, secret, key)
-    return _rates(list(map(accepts, stranger.embeddings)), list(map(accepts, wearer.embeddings)))
+    return _rates(list(map(accepts, impostor.embeddings)), list(map(accepts, wearer.embeddings)))
 
 
-def _rates(stranger: list[bool], wearer: list[bool]) -> dict[str, float]:
-    # On the wearer's channel, every probe of a stranger may be refused.
-    return {"stranger_accepts": fmean(stranger or [0]), "wearer_accepts": fmean(wearer)}
+def _rates(impostor: list[bool], wearer: list[bool]) -> dict[str, float]:
+    # On the wearer's channel, every probe of an impostor may be refused.
+    return {"stranger_accepts": fmean(impostor or [0]), "wearer_accepts": fmean(wearer)}
 
 
 def _plot(means: dict[tuple[str, str], dict[str, float]]) -> Figure:
-    figure, axes = new_chart("The stranger's probes accepted afterwards", "")
+    figure, axes = new_chart("The impostor's probes accepted afterwards", "")
     settings = sorted({setting for setting, _ in means})
     places = np.arange(len(settings))
     for offset, (method, colour) in zip((-0.27, 0, 0.27), _METHODS.items(), strict=True):

@@ -20,7 +20,7 @@ from bioauth_lab.evaluation.charts import rendered
 class Setup:
     model: Model
     people: dict[str, list[RecordingSession]]
-    """The people under test, each with their sittings in order."""
+    """The people under test, each with their sessions in order."""
     seed: int
     """For the experiment's own choices. Keys and salts still come from the operating system."""
     network: Tensors = field(default_factory=dict)

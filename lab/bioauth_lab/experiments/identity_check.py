@@ -46,7 +46,7 @@ def run(setup: Setup) -> Findings:
 def _embeddings(setup: Setup) -> tuple[Floats, Floats, Bools]:
     """Templates, probes, and for each probe which template is its owner's."""
     people = {
-        name: [each.recording for each in sittings] for name, sittings in setup.people.items()
+        name: [each.recording for each in sessions] for name, sessions in setup.people.items()
     }
     readings = read_subjects(setup.model, subjects_from(people))
     templates = {

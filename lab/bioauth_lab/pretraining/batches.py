@@ -39,7 +39,7 @@ class TrainingSet:
     """Whether its sensor filtered away the slow part of the pulse."""
 
 
-class Batches:
+class TrainingBatches:
     def __init__(self, sets: Sequence[TrainingSet], random: Generator) -> None:
         self._sets = sets
         self._random = random

@@ -49,7 +49,7 @@ def wearer_from(recordings: Sequence[Recording]) -> TrainingPerson | None:
 def synthetic_wearer(number: int) -> TrainingPerson | None:
     person = SyntheticPerson.numbered(_FIRST_SYNTHETIC + number)
     sessions = [
-        person.later(each, _SYNTHETIC_DRIFT).samples(CLIP_SAMPLES / RATE, rate=RATE, sitting=each)
+        person.later(each, _SYNTHETIC_DRIFT).samples(CLIP_SAMPLES / RATE, rate=RATE, session=each)
         for each in range(3)
     ]
     return wearer_from([Recording(samples, rate=RATE) for samples in sessions])

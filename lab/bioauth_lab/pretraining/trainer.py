@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from bioauth.internal.progress import track
-from bioauth_lab.pretraining.batches import Batches, TrainingSet
+from bioauth_lab.pretraining.batches import TrainingBatches, TrainingSet
 from bioauth_models.network import PulseNetwork
 
 _WEIGHT_DECAY = 0.05
@@ -30,7 +30,7 @@ def train(
     save: Callable[[int], None],
 ) -> list[float]:
     """Run the `steps` that are left, calling `save` with the steps done. Returns the losses."""
-    batches = Batches(sets, np.random.default_rng([seed, steps.start]))
+    batches = TrainingBatches(sets, np.random.default_rng([seed, steps.start]))
     optimiser = torch.optim.AdamW(network.parameters(), weight_decay=_WEIGHT_DECAY)
     losses = []
     for step in track(steps, "Training"):

@@ -23,7 +23,7 @@ _STANDARD_DOMAINS = ("", "ai.onnx")
 
 
 @dataclass(frozen=True)
-class Signal:
+class VectorSignal:
     name: str
     about: str
     rate: float
@@ -45,21 +45,25 @@ class Reading:
     quality: float
 
 
-def synthetic_signals() -> list[Signal]:
+def synthetic_signals() -> list[VectorSignal]:
     return [
-        Signal("enrolment", "60 s of the first person", 64, _pulse(3, 60, 64, 0)),
-        Signal("same-person", "the first person, in another session", 64, _pulse(3, 10, 64, 1)),
-        Signal("slowest", "that session at the lowest rate", 25, _pulse(3, 10, 25, 1)),
-        Signal("fastest", "that session at the highest rate", 1000, _pulse(3, 10, 1000, 1)),
-        Signal("camera", "that session at an odd rate", 29.97, _pulse(3, 10, 29.97, 1)),
-        Signal("raw-counts", "that session inverted and offset", 125, 8e6 - _pulse(3, 10, 125, 1)),
-        Signal("stranger", "a second person", 64, _pulse(12, 10, 64, 0)),
-        Signal("noise", "no pulse", 64, _noise(640)),
-        Signal("flat", "a sensor that is off", 64, np.full(640, 4095.0)),
+        VectorSignal("enrolment", "60 s of the first person", 64, _pulse(3, 60, 64, 0)),
+        VectorSignal(
+            "same-person", "the first person, in another session", 64, _pulse(3, 10, 64, 1)
+        ),
+        VectorSignal("slowest", "that session at the lowest rate", 25, _pulse(3, 10, 25, 1)),
+        VectorSignal("fastest", "that session at the highest rate", 1000, _pulse(3, 10, 1000, 1)),
+        VectorSignal("camera", "that session at an odd rate", 29.97, _pulse(3, 10, 29.97, 1)),
+        VectorSignal(
+            "raw-counts", "that session inverted and offset", 125, 8e6 - _pulse(3, 10, 125, 1)
+        ),
+        VectorSignal("stranger", "a second person", 64, _pulse(12, 10, 64, 0)),
+        VectorSignal("noise", "no pulse", 64, _noise(640)),
+        VectorSignal("flat", "a sensor that is off", 64, np.full(640, 4095.0)),
     ]
 
 
-def fixed_signals(fixed: FixedModel) -> list[Signal]:
+def fixed_signals(fixed: FixedModel) -> list[VectorSignal]:
     """Cases of the one rate and length that a fixed-shape graph takes."""
     rate, count = fixed.input.rate, fixed.input.samples
 
@@ -67,17 +71,21 @@ def fixed_signals(fixed: FixedModel) -> list[Signal]:
         return _pulse(person, WINDOW_SECONDS + 1, rate, session)[:count]
 
     return [
-        Signal("fixed-enrolment", "the first person", rate, window(3, 0)),
-        Signal("fixed-same-person", "the first person, in another session", rate, window(3, 1)),
-        Signal("fixed-raw-counts", "that session inverted and offset", rate, 8e6 - window(3, 1)),
-        Signal("fixed-impostor", "a second person", rate, window(12, 0)),
-        Signal("fixed-noise", "no pulse", rate, _noise(count)),
-        Signal("fixed-flat", "a sensor that is off", rate, np.full(count, 4095.0)),
+        VectorSignal("fixed-enrolment", "the first person", rate, window(3, 0)),
+        VectorSignal(
+            "fixed-same-person", "the first person, in another session", rate, window(3, 1)
+        ),
+        VectorSignal(
+            "fixed-raw-counts", "that session inverted and offset", rate, 8e6 - window(3, 1)
+        ),
+        VectorSignal("fixed-impostor", "a second person", rate, window(12, 0)),
+        VectorSignal("fixed-noise", "no pulse", rate, _noise(count)),
+        VectorSignal("fixed-flat", "a sensor that is off", rate, np.full(count, 4095.0)),
     ]
 
 
 def _pulse(person: int, seconds: float, rate: float, session: int) -> Floats:
-    wave = SyntheticPerson.numbered(person).samples(seconds, rate=rate, sitting=session)
+    wave = SyntheticPerson.numbered(person).samples(seconds, rate=rate, session=session)
     return np.round(2000 * wave)
 
 
@@ -86,7 +94,7 @@ def _noise(count: int) -> Floats:
 
 
 def checked_readings(
-    model: Model, signals: list[Signal], fixed: FixedModel | None = None
+    model: Model, signals: list[VectorSignal], fixed: FixedModel | None = None
 ) -> list[Reading]:
     """Run the bare graph on each signal: the model's own, or `fixed` in its place.
 
@@ -118,7 +126,7 @@ def checked_readings(
     return readings
 
 
-def _disagreement(model: Model, signal: Signal, bare: Reading) -> str | None:
+def _disagreement(model: Model, signal: VectorSignal, bare: Reading) -> str | None:
     if not np.isfinite([bare.quality, *bare.embedding]).all():
         return "its output isn't a number"
     accepted = bare.quality >= model.min_quality

@@ -20,7 +20,7 @@ from bioauth_models.bundle.fixed import FixedModel
 from bioauth_models.bundle.vectors import (
     PORT_TOLERANCE,
     Reading,
-    Signal,
+    VectorSignal,
     checked_readings,
     fixed_signals,
     synthetic_signals,
@@ -134,7 +134,9 @@ def _manifest(
     }
 
 
-def _cases(signals: list[Signal], readings: Mapping[str, list[Reading]]) -> list[dict[str, Any]]:
+def _cases(
+    signals: list[VectorSignal], readings: Mapping[str, list[Reading]]
+) -> list[dict[str, Any]]:
     def expected(reading: Reading) -> dict[str, Any]:
         return {
             "quality": round(reading.quality, 6),

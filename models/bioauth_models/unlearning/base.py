@@ -95,7 +95,7 @@ def synthetic_examples() -> Examples:
 
 def _two_sessions(person: SyntheticPerson) -> Floats:
     recordings = (
-        person.later(session, _DRIFT).samples(_SECONDS, rate=_RATE, sitting=session, noise=_NOISE)
+        person.later(session, _DRIFT).samples(_SECONDS, rate=_RATE, session=session, noise=_NOISE)
         for session in (0, 1)
     )
     return np.concatenate([kept_beats(samples, _RATE)[0] for samples in recordings])

@@ -63,7 +63,7 @@ def ascend(
 
 
 @dataclass(frozen=True)
-class Recovered:
+class RecoveredModel:
     """The outcome of the server's stage."""
 
     state: Tensors | None
@@ -77,7 +77,7 @@ class Recovered:
 
 def recover(
     distillation: Distillation, reference: Tensors, *, tolerance: float = TOLERANCE
-) -> Recovered:
+) -> RecoveredModel:
     """Apply as much of an ascent as distillation can recover from.
 
     Args:
@@ -95,8 +95,8 @@ def recover(
         finite = all(np.isfinite(tensor).all() for tensor in state.values())
         after = distillation.quality(state, reference) if finite else 0.0
         if finite and after >= before - tolerance:
-            return Recovered(state, strength, before, after)
-    return Recovered(None, 0.0, before, after)
+            return RecoveredModel(state, strength, before, after)
+    return RecoveredModel(None, 0.0, before, after)
 
 
 def distillation_loss(student: Tensor, teacher: Tensor, labels: Tensor, alpha: float) -> Tensor:

@@ -124,17 +124,17 @@ def _decrypt_packed(context: Any, chunk: Coefficients) -> Ints:
 
 def _encrypt_wide(context: Any, slots: list[complex]) -> Coefficients:
     """By SEAL's own classes, since TenSEAL's vectors are real."""
-    seal, plain, encrypted = _reference(), sealapi.Plaintext(), sealapi.Ciphertext()
-    sealapi.CKKSEncoder(seal).encode(slots, _WIDE_SCALE, plain)
-    sealapi.Encryptor(seal, context.public_key().data).encrypt(plain, encrypted)
+    library, plain, encrypted = _reference(), sealapi.Plaintext(), sealapi.Ciphertext()
+    sealapi.CKKSEncoder(library).encode(slots, _WIDE_SCALE, plain)
+    sealapi.Encryptor(library, context.public_key().data).encrypt(plain, encrypted)
     return np.array([encrypted[i] for i in range(2 * DEGREE)], np.uint64).reshape(2, DEGREE)
 
 
 def _decrypt_wide(context: Any, chunk: Coefficients) -> Ints:
-    seal, plain = _reference(), sealapi.Plaintext()
+    library, plain = _reference(), sealapi.Plaintext()
     encrypted = _vector(context, chunk).ciphertext()[0]
-    sealapi.Decryptor(seal, context.secret_key().data).decrypt(encrypted, plain)
-    slots = np.array(sealapi.CKKSEncoder(seal).decode_complex(plain)) * (_SCALE / _WIDE_SCALE)
+    sealapi.Decryptor(library, context.secret_key().data).decrypt(encrypted, plain)
+    slots = np.array(sealapi.CKKSEncoder(library).decode_complex(plain)) * (_SCALE / _WIDE_SCALE)
     values: Ints = np.rint(slots.view(np.float64)).astype(np.int64)
     return values
 

@@ -60,9 +60,9 @@ def validation(tmp_path_factory):
     folder = tmp_path_factory.mktemp("validation")
     for number in range(100, 103):
         (folder / f"secret-name-{number}").mkdir()
-        for sitting, seconds in enumerate((60, 20)):
-            samples = SyntheticPerson.numbered(number).samples(seconds, sitting=sitting)
-            path = folder / f"secret-name-{number}" / f"{sitting}.csv"
+        for session, seconds in enumerate((60, 20)):
+            samples = SyntheticPerson.numbered(number).samples(seconds, session=session)
+            path = folder / f"secret-name-{number}" / f"{session}.csv"
             np.savetxt(path, samples, header="ppg", comments="")
     return ("--data", folder, "--rate", 64)
 

@@ -41,7 +41,7 @@ def test_a_shared_device_asks_the_released_roster_who_is_wearing_it(tmp_path):
     for person, label in ((0, 0), (1, 1), (2, 2), (25, None)):
         np.savetxt(
             probe,
-            SyntheticPerson.numbered(person).samples(10, sitting=1),
+            SyntheticPerson.numbered(person).samples(10, session=1),
             header="ppg",
             comments="",
         )
