@@ -106,9 +106,7 @@ def _releases(
 def _adapted(sweep: Sweep, released: Tensors) -> _Release:
     state = sweep.run(len(adapt.CYCLE))
     _, histograms = adapt.histograms_in(state, released, len(sweep.devices))
-    # Where noise leaves no threshold for the usual rate, the strictest that there is.
-    far = max(FALSE_ACCEPT_RATE, float(histograms.fars[-1]))
-    return _Release(sweep.task.finish(state), histograms.threshold(far))
+    return _Release(sweep.task.finish(state), histograms.threshold(FALSE_ACCEPT_RATE))
 
 
 def _rates(release: _Release, subjects: Sequence[Subject], groups: Groups) -> dict[str, float]:
