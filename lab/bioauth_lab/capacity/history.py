@@ -20,7 +20,7 @@ JOINS_A_YEAR = WEARERS + ERASURES_A_YEAR  # whoever leaves is replaced
 
 @dataclass(frozen=True)
 class Stored:
-    """One server's folder. The fields that end in `bytes` add up to all of it."""
+    """One server's folder. But for `state_bytes`, which is one model's, the sizes add up to it."""
 
     rounds: int
     """How many rounds' receipts it holds."""
@@ -30,6 +30,7 @@ class Stored:
     """Those rounds' keys, sums and states."""
     lasting_bytes: int
     """The attachments that no pruning takes."""
+    state_bytes: int
     database_bytes: int
     """With the log's lines, the Merkle tree and whatever else is no attachment."""
     journal_bytes: int
@@ -104,7 +105,8 @@ def server_bytes(short: Length, long: Length, server: str) -> dict[str, int]:
     excess = (max(each.rounds - slack, 0) for each in (before, after))
     rounds = min(keep + batch + _in_a_year(short, long, *excess), ROUNDS_A_YEAR)
     receipts = WEARERS * after.receipt_bytes / after.receipts
-    state = (after.lasting_bytes - before.lasting_bytes) / max(long.prunings - short.prunings, 1)
+    left = (after.lasting_bytes - before.lasting_bytes) / max(long.prunings - short.prunings, 1)
+    state = max(left, after.state_bytes)  # in a log of over a month, deletions hide the growth
     rewinds = 365 / Forgetting().batch_days  # each with a release
     records = JOINS_A_YEAR + 2 * (ROUNDS_A_YEAR + ERASURES_A_YEAR)
     parts = {
@@ -145,6 +147,7 @@ def _stored(folder: Path, records: list[Record], while_running: int) -> Stored:
         for result in records
         if isinstance(result, Result) and result.opening and result.opening.cohorts in sizes
     ]
+    state_bytes = max(sizes[result.state] for result, _ in kept)
     receipt_bytes = sum(sizes.pop(opening.cohorts) for _, opening in kept)
     names = {n for result, _ in kept for r in (result, plans[result.round]) for n in r.attachments}
     round_bytes = sum(sizes.pop(name, 0) for name in names)
@@ -154,6 +157,7 @@ def _stored(folder: Path, records: list[Record], while_running: int) -> Stored:
         receipt_bytes=receipt_bytes,
         round_bytes=round_bytes,
         lasting_bytes=sum(sizes.values()),
+        state_bytes=state_bytes,
         database_bytes=whole - attachments,
         journal_bytes=max(while_running - whole, 0),
     )

@@ -112,7 +112,7 @@ def _length_column(log: history.Length) -> dict[str, str]:
         "Records": log.records,
         "Joins": log.joins,
         "Rounds": log.rounds,
-        f"  still stored, with a retention of {log.retention_rounds}": log.central.rounds,
+        f"Rounds stored, with a retention of {log.retention_rounds}": log.central.rounds,
         "Erasures": log.erasures,
         "A new device's download, bytes": log.new_device_bytes,
         "A member's for one more hour": log.member_round_bytes,
