@@ -16,7 +16,7 @@ CLIENT_FORMAT = 1
 
 def default_limits() -> dict[str, float]:
     parameters = inspect.signature(Authenticator.monitor).parameters
-    return {limit.name: parameters[limit.name].default for limit in fields(session.Limits)}
+    return {limit.name: parameters[limit.name].default for limit in fields(session.SessionLimits)}
 
 
 def client_rules() -> dict[str, Any]:
