@@ -73,7 +73,7 @@ def refuse_interleaved(name: str, samples: Floats, rate: float | None) -> None:
     for count in range(2, _MOST_INTERLEAVED + 1):
         if step <= 3 * np.abs(head[count:] - head[:-count]).mean():
             continue
-        if _differ(head, count) or (not _may_be_hum(rate, count) and _swing_apart(head, count)):
+        if _differ(head, count) or (not _may_be_tone(rate, count) and _swing_apart(head, count)):
             raise InputError(
                 f"{_COUNT_WORDS[count]} channels alternate in one column, {name!r}. Give each its "
                 f"own column, or keep one sample in every {count}.",
@@ -81,9 +81,9 @@ def refuse_interleaved(name: str, samples: Floats, rate: float | None) -> None:
             )
 
 
-def _may_be_hum(rate: float | None, count: int) -> bool:
-    """Whether mains hum or a lamp would repeat every `count` samples at this rate."""
-    if rate is None:
+def _may_be_tone(rate: float | None, count: int) -> bool:
+    """Whether mains hum, a lamp or a harmonic of the pulse could repeat every `count` samples."""
+    if rate is None or rate / count <= _PULSE_BAND_HZ[1]:
         return True
     cycles = np.array([50, 60, 100, 120]) * count / rate
     return bool(((np.abs(cycles - np.rint(cycles)) < 0.03) & (np.rint(cycles) % count > 0)).any())

@@ -4,6 +4,9 @@ from bioauth.internal.cli import Audience, CommandEntry
 
 COMMANDS = {
     "strategies": CommandEntry(
-        "bioauth_models.strategies.cli:strategies", "list the training methods", Audience.ML
+        "bioauth_models.strategies.cli:strategies",
+        "list the training methods",
+        Audience.ML,
+        "protocol",
     ),
 }

@@ -58,7 +58,9 @@ def test_the_readme_example_runs_beside_an_apps_own_modules(site, tmp_path):
     assert result.stdout.splitlines() == ["True", "my models my server"], result.stderr
 
 
-@pytest.mark.parametrize(("command", "extra"), [("simulate", "lab"), ("audit", "audit")])
+@pytest.mark.parametrize(
+    ("command", "extra"), [("simulate", "lab"), ("audit", "audit"), ("strategies", "protocol")]
+)
 def test_a_command_names_its_missing_extra(site, tmp_path, command, extra):
     code = f"from bioauth._cli.main import main; sys.exit(main([{command!r}, 'x']))"
     result = run_without_extras(code, site, tmp_path)
