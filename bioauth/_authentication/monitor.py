@@ -49,6 +49,8 @@ from bioauth.internal.errors import (
 __all__ = ["Monitor", "MonitorState", "Status", "borrowed_key"]
 
 _TEACH_EVERY_SECONDS = 60.0
+_EXERTION_BPM, _EXERTION_SECONDS, _EXERTION_G = 110.0, 30.0, 1.0
+"""With no accelerometer, a beat this fast counts for so long as so much motion."""
 _SIGNALS = {"flat": Signal.FLAT, "no_pulse": Signal.NO_PULSE, "ecg_not_ppg": Signal.NO_PULSE}
 _REPEAT_ADVICE = (
     "These exact samples came before, so they aren't a live pulse. "
@@ -126,7 +128,7 @@ class Monitor:
         self._scalar: bytes | None = None
         self._key: UnlockedKey | None = None
         self._saved_at: Moment | None = None
-        self._taught_at = -math.inf
+        self._taught_at = self._exerted_at = -math.inf
         self._advice: str | None = None
         self._notifier = Notifier(on_change) if on_change else None
         self._announced: tuple[Status, Origin | None] = Status.COLLECTING, None
@@ -415,7 +417,7 @@ class Monitor:
         if self._max_sample_age is not None and newest is not None:
             age += self._instant.wall - newest
         at = Moment(window.end, now.clock - max(age, 0.0))
-        seen = Observation(at, Signal.USABLE, motion=window.motion, contact=window.contact)
+        seen = Observation(at, Signal.USABLE, motion=window.motion or 0.0, contact=window.contact)
         if self._max_sample_age is not None and abs(age) > self._max_sample_age:
             self._advice = (
                 f"These samples are stamped {abs(age):.0f} s {'ago' if age > 0 else 'ahead'}, and "
@@ -436,6 +438,12 @@ class Monitor:
             signal = _SIGNALS.get(error.code, Signal.POOR) if len(window.times) else Signal.MISSING
             return replace(seen, signal=signal), None
         self._advice = None
+        if window.contact and window.motion is None:
+            # Or a run, whose steps look like another pulse, would end what the sensor vouches for.
+            if analysis.heart_rate > _EXERTION_BPM:
+                self._exerted_at = window.end
+            if window.end - self._exerted_at <= _EXERTION_SECONDS:
+                seen = replace(seen, motion=_EXERTION_G)
         spare = self._verifier.has_spare_attempts(wearer)
         embedding, quality = analysis.embedding, analysis.quality
         return replace(seen, embedding=embedding, quality=quality, spare_attempts=spare), probe

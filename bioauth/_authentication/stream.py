@@ -33,8 +33,8 @@ class StreamWindow:
     """Seconds from the start of the stream."""
     times: Floats
     columns: dict[str, Floats]
-    motion: float = 0.0
-    """The accelerometer's standard deviation in g, or 0 without one."""
+    motion: float | None = None
+    """The accelerometer's standard deviation in g, or None without one."""
     contact: bool = False
     """Whether the contact sensor reported skin during it."""
 
@@ -199,7 +199,7 @@ class Stream:
             }
         moved = self._motion[slice(*np.searchsorted(self._motion[:, 0], edges)), 1:]
         moved = moved[np.isfinite(moved).all(axis=1)]
-        motion = math.sqrt(moved.var(axis=0).sum()) if len(moved) else 0.0
+        motion = math.sqrt(moved.var(axis=0).sum()) if len(moved) else None
         contact = self._contact_at > end - WINDOW_SECONDS
         return StreamWindow(end, self._times[first:last], columns, motion, contact)
 

@@ -3,6 +3,7 @@
 import math
 import shutil
 import threading
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from bioauth import Authenticator, InputError, NotRecognized, Recording, verify_
 from bioauth._authentication import notifier, verifier
 from bioauth._keys import lockout, store
 from bioauth.internal.authentication import borrowed_key
+from bioauth.internal.synthetic import SyntheticPerson
 from tests.sdk.toy import RATE, SECRET, STRANGER, WEARER, Device, pulse, samples, toy_model
 
 TODAY = 60
@@ -465,3 +467,28 @@ def test_a_backlog_older_than_the_app_allows_does_not_sign(device):
     assert not monitor.state
     with pytest.raises(InputError, match="timestamps"):
         monitor.push(pulse())
+
+
+@pytest.mark.parametrize(
+    ("bpm", "passed", "kept"),
+    [
+        (150, {"on_wrist": True}, True),
+        (95, {"on_wrist": True}, False),
+        (150, {"on_wrist": True, "motion": [[0, 0, 1]] * 80}, False),
+        (150, {}, False),
+    ],
+    ids=["running", "at rest", "a still accelerometer", "no contact sensor"],
+)
+def test_with_contact_and_no_accelerometer_a_fast_beat_counts_as_motion(
+    tmp_path, bpm, passed, kept
+):
+    resting = replace(SyntheticPerson.numbered(3), heart_rate=60).samples(180)
+    changed = replace(SyntheticPerson.numbered(12), heart_rate=bpm).samples(60)
+    auth = Authenticator(tmp_path)
+    code = auth.enroll("ada", Recording(resting[: 60 * 64], 64)).recovery_code
+    monitor = auth.monitor("ada", rate=64)
+    monitor.unlock(recovery_code=code)
+    chunks = np.concatenate([resting, changed]).reshape(-1, 5 * 64)
+    verified = [monitor.push(chunk, **passed).verified for chunk in chunks]
+    assert all(verified[:36])
+    assert all(verified) == kept
