@@ -1,10 +1,13 @@
 """pretrain, calibrate and export connect, and end in changed decisions."""
 
 import numpy as np
+import pytest
 
 from bioauth import Authenticator, Matcher, Recording
 from bioauth.internal.model import Model
 from tests.lab.measuring import RATE, pulse, run, write_recording
+
+pytestmark = pytest.mark.slow
 
 
 def near_twin(number, seconds):

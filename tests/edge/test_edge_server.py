@@ -15,6 +15,8 @@ from bioauth_protocol.wire import decode, digest
 from tests.edge.sites import PATIENCE, Site
 from tests.federation.refusal import refused
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def open_site(tmp_path_factory):

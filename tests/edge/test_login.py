@@ -16,6 +16,9 @@ from bioauth_server.edge.server import EdgeServer
 from tests.federation.postgres import postgres
 from tests.federation.refusal import refused
 
+pytestmark = pytest.mark.slow
+
+
 APP = "app.example.org"
 CHECKING = LoginConfig(identity_check=True, identity_threshold=0.5)
 

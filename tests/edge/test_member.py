@@ -17,6 +17,9 @@ from bioauth_server.edge.config import LoginConfig
 from tests.federation.refusal import refused
 from tests.sdk import toy
 
+pytestmark = pytest.mark.slow
+
+
 APP = "app.example.org"
 
 

@@ -29,6 +29,9 @@ from bioauth_server.storage import proofs
 from tests.federation.fleet import POLICY
 from tests.federation.refusal import refused
 
+pytestmark = pytest.mark.slow
+
+
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 QUALITY = Quality(
     eer=0.1,

@@ -21,6 +21,8 @@ from tests.federation.fleet import TERMS
 from tests.federation.postgres import postgres
 from tests.federation.refusal import refused
 
+pytestmark = pytest.mark.slow
+
 
 class Crash(BaseException):
     pass

@@ -38,6 +38,9 @@ from tests.federation.bare_roster import BareRoster
 from tests.federation.fleet import POLICY
 from tests.federation.refusal import refused
 
+pytestmark = pytest.mark.slow
+
+
 QUALITY = Quality(
     eer=0.1,
     true_accepts=0.9,

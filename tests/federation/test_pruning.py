@@ -14,6 +14,8 @@ from bioauth_server.edge.cache import AttachmentCache
 from tests.federation.refusal import refused
 from tests.federation.test_checkpoints import audit, promote, quiet_round, skip
 
+pytestmark = pytest.mark.slow
+
 
 def stored(fleet, server="central"):
     return Attachments(fleet.folder / server / "attachments").names()

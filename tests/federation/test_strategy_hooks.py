@@ -20,6 +20,9 @@ from tests.federation.fleet import POLICY, TERMS, Fleet
 from tests.federation.linear import LinearTask
 from tests.federation.refusal import refused
 
+pytestmark = pytest.mark.slow
+
+
 OPEN = replace(POLICY, reveals="devices")
 
 

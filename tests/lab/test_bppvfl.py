@@ -20,6 +20,8 @@ from bioauth_lab.speed import proof
 from bioauth_models.network import EMBEDDING_SIZE
 from bioauth_models.tasks.roster import HEAD
 
+pytestmark = pytest.mark.slow
+
 
 def people(counts, name="own"):
     """Each scatters around an axis of their own."""

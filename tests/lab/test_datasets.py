@@ -12,6 +12,8 @@ from bioauth_lab.datasets import load_dataset
 from bioauth_lab.datasets.files import read_empatica_motion
 from bioauth_lab.evaluation.protocols import PROTOCOLS, sessions_by_person
 
+pytestmark = pytest.mark.slow
+
 
 def samples_of(session):
     (stretch,) = session.recording.stretches()
@@ -127,7 +129,6 @@ def test_synthetic_people_are_seeded_and_split_by_person():
     assert sorted(rest.people + held_out.people) == dataset.people
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("device", "people", "on_two_days"), [("e4", 24, 11), ("galaxy", 20, 10)])
 def test_cogwears_protocols(shared, device, people, on_two_days):
     name = f"cogwear-{device}"
@@ -143,7 +144,6 @@ def test_cogwears_protocols(shared, device, people, on_two_days):
             assert first.name not in [probe.name for probe in probes]
 
 
-@pytest.mark.slow
 def test_galaxyppg_is_for_testing_only(shared):
     dataset = load_dataset("galaxyppg", shared / "data")
     assert len(dataset.test_people) == len(dataset.sessions) == 4

@@ -19,6 +19,9 @@ from bioauth_lab.evaluation import protocols, recovery, spread
 from bioauth_lab.evaluation.cautions import cautions_about
 from tests.lab.measuring import RATE, pulse, run, write_people, write_recording, write_shipped_as
 
+pytestmark = pytest.mark.slow
+
+
 MARKUP = "<img src=x onerror=alert(1)> $a_$"
 NAMES = ["ada", "bo", "cy", MARKUP]
 

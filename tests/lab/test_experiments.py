@@ -13,6 +13,8 @@ from bioauth_lab.experiments.splicing import splice
 from tests.lab.measuring import RATE, pulse, run, write_people
 from tests.sdk import toy
 
+pytestmark = pytest.mark.slow
+
 
 def measured(name, *people):
     """Run on the toy model, where each person is a list of sessions whose angles we chose."""

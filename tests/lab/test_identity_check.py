@@ -1,7 +1,11 @@
 import csv
 import math
 
+import pytest
+
 from bioauth._cli.main import main
+
+pytestmark = pytest.mark.slow
 
 
 def test_noise_that_hides_a_person_defeats_the_check(tmp_path):

@@ -9,6 +9,9 @@ from bioauth_lab.imbalance import metrics, partitions, sites, trial
 from bioauth_models.strategies import STRATEGIES
 from tests.lab.measuring import run, write_people
 
+pytestmark = pytest.mark.slow
+
+
 COUNTS = np.array([40, 25, 9, 3, 1])
 
 

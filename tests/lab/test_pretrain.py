@@ -9,6 +9,8 @@ from bioauth_lab.pretraining import run, trainer
 from bioauth_models.checkpoint import Checkpoint
 from bioauth_models.network import PulseNetwork
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def dataset():

@@ -24,6 +24,9 @@ from bioauth_models.checkpoint import Checkpoint
 from bioauth_models.tasks import get_task
 from tests.lab.measuring import write_people
 
+pytestmark = pytest.mark.slow
+
+
 RATE = 50.0
 
 
@@ -89,7 +92,6 @@ def test_a_roster_learns_its_people(tmp_path):
     assert main(["audit", str(out), "--expect", report["last_record"]]) == 0
 
 
-@pytest.mark.slow
 def test_a_fleet_with_groups_ends_adapted_and_reports_each_group(tmp_path, capsys):
     data = write_people(tmp_path / "data", ["w1", "w2", "w3", "f1", "f2", "f3"], (70, 20))
     flags = "--rounds 5 --epsilon 50 --workers 1 --strategy cgsv --group watch=W*"
@@ -111,7 +113,6 @@ def test_a_fleet_with_groups_ends_adapted_and_reports_each_group(tmp_path, capsy
     assert main(["audit", str(out)]) == 0
 
 
-@pytest.mark.slow
 def test_adapting_sets_the_threshold_from_histograms_and_holds_nobody_out(tmp_path):
     sessions = [RecordingSession(f"own/{n}", "a", recording(100 + n, 110)) for n in range(5)]
     outside = subjects_from({f"other/{n}": [recording(n, 140)] for n in range(2)})

@@ -22,6 +22,8 @@ from bioauth_lab.evaluation import protocols
 from bioauth_models.bundle.int8 import to_int8
 from bioauth_models.bundle.writer import write_bundle
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def bundle(tmp_path_factory):

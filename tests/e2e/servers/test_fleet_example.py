@@ -3,7 +3,12 @@
 from contextlib import closing
 from pathlib import Path
 
+import pytest
+
 from tests.e2e.servers.processes import Processes, free_ports, is_listening
+
+pytestmark = pytest.mark.slow
+
 
 EXAMPLE = Path(__file__).resolve().parents[3] / "examples" / "fleet.py"
 

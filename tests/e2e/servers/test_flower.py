@@ -5,9 +5,14 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import pytest
+
 import bioauth_server.flower
 from tests.e2e.servers.deployment import ids, send
 from tests.e2e.servers.processes import eventually, free_ports, is_listening
+
+pytestmark = pytest.mark.slow
+
 
 APP = Path(bioauth_server.flower.__file__).parent / "app"
 ENVIRONMENT = {

@@ -8,6 +8,9 @@ from bioauth_protocol.records import Plan
 from tests.e2e.servers.deployment import ids, send
 from tests.e2e.servers.processes import Kill, eventually
 
+pytestmark = pytest.mark.slow
+
+
 EDGE, CENTRAL = "bioauth_server.edge", "bioauth_server.central"
 DEVICE, HELPER = "bioauth_edge.device", "bioauth_server.helper.server"
 

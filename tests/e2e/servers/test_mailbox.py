@@ -21,6 +21,9 @@ from tests.e2e.servers.deployment import Deployment
 from tests.e2e.servers.processes import PATIENCE_SECONDS, free_ports
 from tests.federation.refusal import refused
 
+pytestmark = pytest.mark.slow
+
+
 STORED_REQUEST = (
     b'{"id":"00000000000000000000000000000000","log_start":3,"method":"POST",'
     b'"target":"/v1/joins","type":"relay-request","version":1}\nbody'

@@ -18,6 +18,9 @@ from bioauth_server.web.config import Http
 from tests.e2e.servers.deployment import ids, send
 from tests.e2e.servers.processes import Kill
 
+pytestmark = pytest.mark.slow
+
+
 READ_SECONDS = 1.0
 # Far above a refusal's real cost, and far below the wait for a body that never comes.
 QUICK_SECONDS = 8

@@ -9,6 +9,8 @@ from tests.e2e.servers.deployment import ids
 from tests.e2e.servers.processes import eventually
 from tests.federation.refusal import refused
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def lost(founded, tmp_path):

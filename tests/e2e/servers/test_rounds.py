@@ -2,10 +2,15 @@
 
 from contextlib import contextmanager
 
+import pytest
+
 from bioauth_protocol.crypto.commitment import COMMITMENT_BYTES
 from bioauth_server.central.config import Rounds
 from tests.e2e.servers.deployment import ids, send
 from tests.e2e.servers.processes import eventually
+
+pytestmark = pytest.mark.slow
+
 
 # Long enough for a few uploads on a busy machine.
 SHORT_ROUND_SECONDS = 8

@@ -11,6 +11,8 @@ from bioauth._signal.analysis import survey
 from bioauth.internal.model import Model
 from tests.sdk.signal.pulse import analysed, refusal
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     ("name", "rate"),

@@ -26,6 +26,9 @@ from tests.e2e.servers.processes import eventually, free_ports
 from tests.federation.refusal import refused
 from tests.server.central.running import Site, ask, refusal, say
 
+pytestmark = pytest.mark.slow
+
+
 JSON = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(st.characters()),
     lambda inner: st.lists(inner, max_size=2),

@@ -11,6 +11,8 @@ from tests.federation.postgres import postgres
 from tests.federation.refusal import refused
 from tests.server.central.running import Site, ask, refusal
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(params=["sqlite", "postgresql"])
 def new_url(request):

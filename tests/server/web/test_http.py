@@ -25,6 +25,9 @@ from tests.e2e.servers.processes import eventually
 from tests.federation.refusal import refused
 from tests.server.web import echo
 
+pytestmark = pytest.mark.slow
+
+
 POST = b"POST /bytes HTTP/1.1\r\nHost: x\r\n"
 
 
