@@ -26,12 +26,13 @@ from bioauth.internal.errors import InputError, SignalError
 
 MAX_FILE_BYTES = 2 * 2**30
 
-_SIGNATURE_BYTES = 256
+_SIGNATURE_BYTES = 512
 _GZIP = b"\x1f\x8b"
 _NOT_READ = {
     b"\xd0\xcf\x11\xe0": "an old or a locked workbook; save the sheet as xlsx or CSV",
     _GZIP: "compressed twice; unpack it first",
     b"\xfd7zXZ": "compressed; unpack it first",
+    b"BZh91AY": "compressed; unpack it first",
     b"MATLAB": "a MATLAB file; save the signal as CSV",
     b"\x89HDF": "an HDF5 file; save the signal as CSV",
     b"%PDF": "a PDF",
@@ -121,10 +122,12 @@ def _binary_reader(start: bytes) -> Callable[[ReadRequest], Source] | None:
     """The reader for a file that begins like this, or None for text."""
     if start.startswith(b"\x93NUMPY"):
         return read_npy
-    if start.startswith((b"0       ", b"\xffBIOSEMI")) and not {*b"\r\n"} & {*start}:
+    if start.startswith((b"0       ", b"\xffBIOSEMI")) and not {*b"\r\n"} & {*start[:256]}:
         return read_edf
     if start.startswith(b"PK\x03\x04"):
         return read_workbook
+    if start.startswith(b"ustar", 257):
+        raise unknown_format("this is a tar archive; unpack it")
     for signature, kind in _NOT_READ.items():
         if start.startswith(signature):
             raise unknown_format(f"this is {kind}")

@@ -25,7 +25,7 @@ from bioauth._readers.timing import RATE_COLUMN, timed_source
 from bioauth._signal.columns import as_floats, unnamed_channel
 from bioauth._signal.context import accelerometer_axes
 from bioauth._signal.limits import MAX_COLUMNS, check_columns, check_size
-from bioauth._signal.names import Role, find_name, is_optical, role_of, words
+from bioauth._signal.names import Role, find_name, is_of_absent_sensor, is_optical, role_of, words
 from bioauth.internal.arrays import Floats, Ints
 
 MAX_JSON_BYTES = 128 * 2**20
@@ -33,6 +33,7 @@ _FEWEST_SAMPLES = 3
 _MOST_CHANNELS_IN_A_RECORD = 32
 _MOST_BAD_LINES = 0.05
 _LABEL_KEYS = r"(data |sensor |signal )?(type|kind|name)|sensor|signal|stream|channel|tag"
+_RATE_KEY = rf"(.* )?({RATE_COLUMN})|((ppg|bvp) )?(rate( hz)?|hz|frequency)"
 _POLAR_CHANNELS = re.compile(r"channel_?samples$", re.IGNORECASE)
 _POLAR_NANOSECONDS = 1e16
 
@@ -104,9 +105,12 @@ def _parse(lines: Lines) -> Any:
         size += sum(map(len, piece)) + len(piece)
         if size > MAX_JSON_BYTES:
             raise too_large("The JSON", MAX_JSON_BYTES)
+    text = "\n".join(every)
     try:
-        return json.loads("\n".join(every))
+        return json.loads(text)
     except json.JSONDecodeError:
+        with suppress(json.JSONDecodeError):  # Indented records, one after another.
+            return json.loads("[" + re.sub(r"(?m)^\}\s*\{$", "},{", text) + "]")
         values = []
         for line in every:
             with suppress(json.JSONDecodeError):
@@ -125,6 +129,10 @@ def _records(value: Any, sensor: str, outer: Record) -> Iterator[tuple[str, Reco
     elif isinstance(value, list):
         for item in value:
             yield from _records(item, sensor, outer)
+    elif isinstance(value, dict) and _is_keyed_by_time(value):
+        for time, item in value.items():
+            fields = item if isinstance(item, dict) else {"value": item}
+            yield from _records({"time": time, **fields}, sensor, outer)
     elif isinstance(value, dict) and _is_numbered(value):
         yield from _records(list(value.values()), sensor, outer)
     elif isinstance(value, dict):
@@ -146,8 +154,18 @@ def _holds_records(value: Any) -> bool:
 
 
 def _is_numbered(value: Record) -> bool:
-    """pandas writes a list as an object whose keys are the row numbers."""
-    return len(value) > _MOST_CHANNELS_IN_A_RECORD and all(map(str.isdecimal, value))
+    """Whether an object stands for a list, with row numbers or a database's ids for keys."""
+    if len(value) <= _MOST_CHANNELS_IN_A_RECORD:
+        return False
+    shapes = (tuple(item) if isinstance(item, dict) else None for item in value.values())
+    first = next(shapes)
+    return all(map(str.isdecimal, value)) or bool(first and all(s == first for s in shapes))
+
+
+def _is_keyed_by_time(value: Record) -> bool:
+    return len(value) > _MOST_CHANNELS_IN_A_RECORD and all(
+        is_moment(key) or re.fullmatch(r"1\d{9,18}(\.\d+)?", key) for key in value
+    )
 
 
 def _names_a_sensor(name: str, value: Any) -> bool:
@@ -163,6 +181,8 @@ def _flattened(record: Record, prefix: str = "") -> Record:
     for name, value in record.items():
         if not isinstance(value, dict):
             flat[prefix + name] = value
+        elif _is_keyed_by_time(value):
+            flat[prefix + name] = [value]
         elif _is_numbered(value):
             flat[prefix + name] = list(value.values())
         else:
@@ -193,16 +213,26 @@ def _series(sensor: str, records: list[Record]) -> _Series:
                 found[_with_sensor(part, sensor)] = values, counts
             elif (values := _moments(items)) is not None:
                 found[part], series.dates[part] = (values, counts), values
+    rates = {}
     for name in [name for name in single if name in found]:
         values = found[name][0]
-        if re.fullmatch(rf"(.* )?({RATE_COLUMN})|rate( hz)?|hz|frequency", words(name)):
+        if re.fullmatch(_RATE_KEY, words(name)):
             if role_of(name) is not Role.HEART_RATE and values[0] > 0:
-                series.rate = series.rate if series.rate and not is_optical(name) else values[0]
-                del found[name]
+                rates[name] = float(found.pop(name)[0][0])
         elif (values == values[0]).all() and role_of(name) in (Role.UNKNOWN, Role.TIME, Role.FAULT):
             del found[name]  # It describes the file, as a user's number or a start time does.
     _align(series, found)
+    series.rate = _own_rate(rates, list(series.columns))
     return series
+
+
+def _own_rate(rates: dict[str, float], columns: list[str]) -> float | None:
+    """Each sensor may have a rate of its own. The pulse's comes first, then a general one."""
+    axes = accelerometer_axes(columns) or []  # They are resampled to the pulse's rate.
+    same_length = [name for name in columns if name not in axes]
+    own = [name for name in rates if not is_of_absent_sensor(name, same_length)]
+    optical = [name for name in own if any(map(is_optical, words(name).split()))]
+    return next((rates[name] for name in optical + own), None)
 
 
 def _array_columns(name: str, cells: list[Any], titles: Any) -> tuple[dict[str, list[Any]], Ints]:

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
@@ -20,7 +21,7 @@ from bioauth._signal.channels import FLAG_ROLES
 from bioauth._signal.columns import unnamed_channel
 from bioauth._signal.context import accelerometer_axes
 from bioauth._signal.limits import check_columns
-from bioauth._signal.names import Role, is_optical, role_of
+from bioauth._signal.names import Role, is_of_absent_sensor, is_optical, role_of
 from bioauth.internal.errors import InputError
 
 COMMENT_MARKS = ("#", "//", "%")
@@ -35,6 +36,11 @@ _RATE_LINES = [
     re.compile(r"(?:ppg|pleth|bvp|sampled)[^\d,;\t]{0,20}(\d+(?:[.,]\d+)?) ?(k?)hz", re.IGNORECASE),
     re.compile(r"(?<![\d.,])(\d+(?:[.,]\d+)?) ?(k?) ?samples? ?(?:/|per) ?s(?:ec)?", re.IGNORECASE),
 ]
+_NO_SAMPLE_RATE = re.compile(
+    r"filter|pass\b|cut-?off|^\W*(rate|freq\w*)\b.*(notch|mains|bpm)|samples? ?(/|per) ?min",
+    re.IGNORECASE,
+)
+_AVERAGING = re.compile(r"sample[ _-]?av(g|erag\w*)\W{1,5}(2|4|8|16|32)\b", re.IGNORECASE)
 _INTERVAL = r"(?<![\d.,])(\d+(?:[.,]\d+)?) ?(m|milli|u|µ|μ|micro|)s(?:ec(?:ond)?s?)?\b"
 _INTERVAL_LINES = [
     re.compile(_INTERVAL + r" ?(?:/|per) ?sample", re.IGNORECASE),
@@ -92,7 +98,12 @@ def find_layout(lines: list[str]) -> TableLayout:
     names = splitter.names or _header(preamble, splitter, kinds, rows)
     unique = unique_names(names or [], width)
     return TableLayout(
-        splitter, preamble, unique, bool(names), _by_name(unique, kinds), stated_rate(preamble)
+        splitter,
+        preamble,
+        unique,
+        bool(names),
+        _by_name(unique, kinds),
+        stated_rate(preamble, unique),
     )
 
 
@@ -204,9 +215,17 @@ def unique_names(names: list[str], width: int) -> list[str]:
     return list(unique)
 
 
-def stated_rate(preamble: list[str]) -> float | None:
-    """The rate that the lines above the data give, unless they give several."""
-    lines = [line for line in preamble if not re.search(r"(?i)filter|pass\b|cut-?off", line[:200])]
+def stated_rate(preamble: list[str], columns: Sequence[str] = ()) -> float | None:
+    """The rate that the lines above the data give for `columns`, unless they leave it in doubt."""
+    # A sensor that averages its samples is set to one rate, and delivers another.
+    if any(_AVERAGING.search(line[:4000]) for line in preamble):
+        return None
+    lines = [
+        line
+        for line in preamble
+        if not _NO_SAMPLE_RATE.search(line[:200])
+        and not is_of_absent_sensor(re.split(r"(?i)rate|freq|\d", line[:200])[0], columns)
+    ]
     for pattern in _RATE_LINES:
         found = [(line, match) for line in lines for match in pattern.findall(line[:4000])]
         optical = [entry for entry in found if re.search(r"(?i)ppg|pleth|bvp", entry[0])]

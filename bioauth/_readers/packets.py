@@ -1,16 +1,22 @@
-"""What a radio link does to rows: other sensors' rows among them, and packets sent twice."""
+"""What a radio link does to rows: a packet in each, other sensors' among them, some sent twice."""
 
 import re
+from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
 
+from bioauth._signal.channels import is_counter
 from bioauth._signal.context import accelerometer_axes, contact_flag
+from bioauth._signal.limits import check_size
 from bioauth._signal.names import Role, is_optical, role_of, words
 from bioauth.internal.arrays import Bools, Floats, Ints
 
 _ROWS_TO_JUDGE = 4000
-_LARGEST_PACKET = 512
+_ROWS_TO_SEARCH = 8000
+_LONGEST_RESEND = 512
+"""In rows, from a packet to its copy."""
+_FEWEST_RESENDS = 3
 _COUNTER_NAME = (
     r".*\b(index|idx|n ?seq|seq|sequence|count(er)?|packet|package|pkt|frame|id|number|num|cnt)\b.*"
     r"|n|no|nr|row"
@@ -24,6 +30,47 @@ class SequenceColumn:
     name: str
     packet_size: int
     """1 for a column that numbers the samples."""
+
+
+def one_sample_a_row(
+    columns: dict[str, Floats], picked: str | None
+) -> tuple[dict[str, Floats], int]:
+    """Where each row is a packet, in columns such as ppg1 to ppg20: a row for each sample instead.
+
+    Also returns how many rows each has become.
+    """
+    families: dict[str, list[str]] = defaultdict(list)
+    for name, values in columns.items():
+        if not is_counter(values[:_ROWS_TO_JUDGE]):
+            families[words(name)].append(name)
+    joined = {}
+    for family, names in families.items():
+        heads = [columns[name][:_ROWS_TO_JUDGE] for name in names]
+        if len(names) > 1 and picked not in names and _run_on(np.column_stack(heads)):
+            joined[family] = names
+    may_be_pulse = [f for f in joined if role_of(f) is not Role.OTHER]
+    if not may_be_pulse:
+        return columns, 1
+    main = max(may_be_pulse, key=is_optical)
+    size = len(joined[main])
+    packed = {name for names in joined.values() for name in names}
+    check_size(size * len(columns[joined[main][0]]) * (len(columns) - len(packed) + 1))
+    samples = {n: np.repeat(values, size) for n, values in columns.items() if n not in packed}
+    for family, names in joined.items():
+        if len(names) == size:
+            title = "ppg" if family == main and not is_optical(main) else family
+            samples[title] = np.column_stack([columns[name] for name in names]).ravel()
+    return samples, size
+
+
+def _run_on(rows: Floats) -> bool:
+    """Whether each row goes on from the end of the one before, which channels don't."""
+    rows = rows[np.isfinite(rows).all(axis=1)]
+    if len(rows) < 8:
+        return False
+    across, down = (np.abs(np.diff(rows, axis=axis)).mean() for axis in (1, 0))
+    between = np.abs(rows[1:, 0] - rows[:-1, -1]).mean()
+    return bool(max(across, between) < 0.65 * down)
 
 
 def without_other_sensors(
@@ -96,30 +143,48 @@ def unwrapped(counter: Floats) -> Floats:
 
 
 def repeated_blocks(signal: Floats) -> Bools | None:
-    """The second copies, if many packets were sent twice. It needs no sequence number."""
-    head = signal[:_ROWS_TO_JUDGE]
-    lags = range(1, min(_LARGEST_PACKET, len(head) // 8) + 2)
-    equal = [np.count_nonzero(head[lag:] == head[:-lag]) / max(1, len(head) - lag) for lag in lags]
-    for size, (before, here, after) in enumerate(zip(equal, equal[1:], equal[2:], strict=False), 2):
-        # A few samples repeat by chance, so small packets must nearly all have come twice.
-        least = 0.35 if size < 6 else 0.05
-        if least < here < 0.9 and here > 1.3 * max(before, after) and max(equal[size:]) < 0.9:
-            copies = _copies(signal, size)
-            if copies.mean() > least and copies.sum() >= 3 * size:
-                return copies
-    return None
-
-
-def _copies(signal: Floats, size: int) -> Bools:
-    same = signal[size:] == signal[:-size]
-    starts, stops = np.flatnonzero(np.diff(same, prepend=False, append=False)).reshape(-1, 2).T
-    blocks = (stops - starts) // size
-    # Many equal blocks in a row are a flat signal.
-    chosen = (blocks > 0) & (blocks < 4)
+    """The later copies, if several packets were sent again. It needs no sequence number."""
+    head = signal[:_ROWS_TO_SEARCH]
+    lags = range(1, min(_LONGEST_RESEND, len(head) // 8) + 2)
+    # Pairs of neighbours, and only unequal ones: a flat signal repeats itself at every lag.
+    pairs = np.where(head[1:] == head[:-1], np.nan, head[:-1] + 1j * head[1:])
+    equal = np.array([np.count_nonzero(pairs[lag:] == pairs[:-lag]) for lag in lags])
+    excess = equal[1:-1] - 1.3 * np.maximum(equal[:-2], equal[2:])
+    if len(excess) == 0 or excess.max() < 2 * _FEWEST_RESENDS:
+        return None
+    lag = 2 + int(np.argmax(excess))
+    lengths = _equal_runs(head, lag)[1]
+    size = min(lag, int(np.argmax(np.bincount(lengths, weights=lengths - 1))))
+    starts, lengths = _equal_runs(signal, lag)
+    # Many equal blocks in a row are a flat signal, or one that is exactly periodic.
+    chosen = (lengths >= size) & (lengths < 4 * size)
+    starts = starts[chosen] + lag
+    stops = starts + lengths[chosen] // size * size
+    # Two or three samples repeat by chance, so such packets must nearly all have come twice.
+    fewest = _FEWEST_RESENDS * size if size > 3 else 0.35 * len(signal)
+    if (stops - starts).sum() < fewest or not _break_the_wave(signal, starts, stops):
+        return None
     edges = np.zeros(len(signal) + 1, dtype=np.int8)
-    edges[starts[chosen] + size] += 1
-    edges[starts[chosen] + size * (blocks[chosen] + 1)] -= 1
+    edges[starts] += 1
+    edges[stops] -= 1
     return np.cumsum(edges[:-1], dtype=np.int8) > 0
+
+
+def _equal_runs(signal: Floats, lag: int) -> tuple[Ints, Ints]:
+    """The starts and lengths of the runs of samples that come again `lag` rows later."""
+    same = signal[lag:] == signal[:-lag]
+    starts, stops = np.flatnonzero(np.diff(same, prepend=False, append=False)).reshape(-1, 2).T
+    return starts, stops - starts
+
+
+def _break_the_wave(signal: Floats, starts: Ints, stops: Ints) -> bool:
+    """Whether the samples after these blocks follow on better than the blocks themselves do."""
+
+    def kink(following: Ints) -> float:
+        rows = np.array([starts - 2, starts - 1, following, following + 1])
+        return float(np.nansum(np.abs(np.diff(signal.take(rows, mode="clip"), 2, axis=0))))
+
+    return kink(stops) < 0.6 * kink(starts)
 
 
 def resent_rows(signal: Floats, numbers: Floats, packet_size: int) -> Bools | None:

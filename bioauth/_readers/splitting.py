@@ -18,7 +18,9 @@ from bioauth.internal.arrays import Floats
 _MOST = 0.6
 _STAMPED = re.compile(r"\s*+(?:\[([^\]]{1,40})\]:?|([\d:.,/T -]{1,40}?)\s?(?:-+>|=?>|:\s))\s*(.*)")
 _LEADING_TIME = re.compile(r"\s*+((?:[\d/.-]{8,10}[ T])?\d\d?:\d\d:\d\d[.,]?\d*|[\d.]+)[\s,;]+(.*)")
-_LABELLED = re.compile(r"(?<![\w:])([^\W\d][\w ]{0,30}?)\s?[=:\[]\s*([-+]?\d+(?:\.\d+)?)(?![\d:])")
+_LABELLED = re.compile(
+    r"(?<![\w:])([^\W\d][\w ]{0,30}?)\"?\s?[=:\[]\s*([-+]?\d+(?:\.\d+)?)(?![\d:])"
+)
 
 
 @dataclass(frozen=True)

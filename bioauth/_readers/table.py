@@ -22,7 +22,7 @@ from bioauth._readers.numbers import NumberColumn, is_missing
 from bioauth._readers.source import ReadRequest, Source
 from bioauth._readers.timing import timed_source
 from bioauth._signal.limits import MAX_CHANNELS, check_size
-from bioauth._signal.names import Role, find_name, role_of
+from bioauth._signal.names import Role, find_name, is_optical, role_of
 from bioauth.internal.arrays import Bools, Floats
 from bioauth.internal.errors import InputError
 
@@ -77,11 +77,12 @@ class Table:
         )
 
     def without_start_time(self) -> "Table":
-        """Some loggers write the Unix time once, above the samples."""
+        """Some loggers write the Unix time above the samples, and perhaps among or below them."""
         values = next(iter(self.columns.values()))
         if self.dates or len(values) < 3 or not (values[0] > 1e9 and abs(values[1:9]).max() < 1e8):
             return self
-        return replace(self, columns={name: each[1:] for name, each in self.columns.items()})
+        samples = ~(values >= values[0])
+        return replace(self, columns={name: each[samples] for name, each in self.columns.items()})
 
     def timed(
         self, request: ReadRequest, format: str | None = None, units: dict[str, float] | None = None
@@ -148,9 +149,9 @@ class _RowParser:
         self._layout = layout
         self._channel = channel
         picked = find_name(channel, layout.names) if isinstance(channel, str) else None
-        self._optical = [name for name in layout.names if role_of(name) in _SIGNALS]
-        self._signals = [picked] if picked else self._optical or layout.names
         kinds = dict(zip(layout.names, layout.kinds, strict=True))
+        self._optical = [n for n, kind in kinds.items() if is_optical(n) and kind is not Kind.TEXT]
+        self._signals = [picked] if picked else self._optical or layout.names
         if len(kinds) > MAX_CHANNELS and (picked or self._optical):
             # The other signals of a wide table would only fill the memory.
             unknown = [n for n in layout.names[1:] if role_of(n) is Role.UNKNOWN and n != picked]
@@ -177,7 +178,9 @@ class _RowParser:
             found[name] = reader.join(self._pieces.pop(name))
         if self._selector:
             unknown = [name for name in columns if role_of(name) is Role.UNKNOWN]
-            columns[self._selector[1]] = columns.pop(unknown[-1])
+            # Rows have as many cells as the widest sensor needs, and the pulse may not fill them.
+            used = [name for name in unknown if len(np.unique(columns[name][:2000])) > 1]
+            columns[self._selector[1]] = columns.pop((used or unknown)[-1])
         return columns, dates
 
     def _split_regular(self, lines: list[str]) -> list[list[str]] | None:

@@ -34,7 +34,9 @@ _UNITS = {
     r"mins?|minutes?": 60.0,
 }
 _UNIT_NAMES = {1e-9: "ns", 1e-6: "µs", 1e-3: "ms", 1.0: "s", 60.0: "minutes", 86_400.0: "days"}
-_TICKS = r"\b(\w*tick?s|\w*tick|cycles|jiffies)\b"
+_TICKS = r"\b(\w*tick?s|\w*tick|cycles|jiffies|cnt)\b"
+_TICK_LENGTH = r"(?<![a-z\d.])(?!1 ?[mnuµμ]?s)\d[\d.,/]* ?[mnuµμ]?s(ec)?\b"
+"""As in "time (2.5 ms)" or "time [1/1024 s]", which are in neither ms nor s."""
 _UNIX_SECONDS = (1e9, 2.2e9)
 _SPREADSHEET_DAYS = (20_000, 80_000)
 _ROWS_TO_JUDGE = 100_000
@@ -70,15 +72,16 @@ def timed_source(
     `dates` are columns that are in seconds already. `units` are those that a device's format
     fixes, in seconds, by column.
     """
-    dates = dates or {}
     picked = find_name(request.channel, list(columns)) if isinstance(request.channel, str) else None
+    columns, packet_size = packets.one_sample_a_row(columns, picked)
+    dates = {name: np.repeat(values, packet_size) for name, values in (dates or {}).items()}
     columns, kept = packets.without_other_sensors(columns, picked)
     dates = _rows(dates, kept)
     file_rate = file_rate or _rate_column(columns)
     sequence = packets.find_sequence(columns, picked)
     resent_rows = 0
-    for numbered in (None, sequence) if sequence else (None,):
-        resent = _resent(columns, request, sequence, by_number=numbered is not None)
+    for by_number in (False, True) if sequence else (False,):
+        resent = _resent(columns, request, sequence, by_number=by_number)
         if resent is not None:
             columns, dates = _rows(columns, ~resent), _rows(dates, ~resent)
             resent_rows += int(np.count_nonzero(resent))
@@ -134,16 +137,40 @@ def _time_columns(
             continue
         if _holds_intervals(values):
             values = np.nancumsum(values)
+        values = _unwrapped_clock(values)
         if unit := units.get(name) or named_unit(name):
             found.append(_TimeColumn(name, values, unit, True))
             continue
         unit, certain = _inferred_unit(values, is_time)
         numbers_packets = sequence and sequence.name == name and sequence.packet_size > 1
-        if not certain and (numbers_packets or re.search(_TICKS, words(name))):
+        if not certain and (numbers_packets or _counts_ticks(name)):
             unit = None
         if unit or is_time:
             found.append(_TimeColumn(name, values, unit, certain))
     return found
+
+
+def _counts_ticks(name: str) -> bool:
+    return bool(re.search(_TICKS, words(name)) or re.search(_TICK_LENGTH, name.lower()))
+
+
+def _unwrapped_clock(stamps: Floats) -> Floats:
+    """A clock that overflows, or gives only the part of a second, as if it had kept counting.
+
+    It is told from a reset by the step being an ordinary one once the period is added.
+    """
+    steps = np.diff(stamps)
+    if not (steps < 0).any() or not np.isfinite(stamps).all() or np.ptp(stamps) < 100:
+        return stamps
+    back = steps < -np.ptp(stamps) / 2
+    if not back.any() or not is_counter(stamps):
+        return stamps
+    span = int(np.ptp(stamps))
+    period = min(2.0 ** span.bit_length(), 10.0 ** len(str(span)))
+    if (steps[back] + period > 2 * np.quantile(steps[steps > 0], 0.99)).any():
+        return stamps
+    counted: Floats = stamps + period * np.r_[0, np.cumsum(back)]
+    return counted
 
 
 def _holds_intervals(values: Floats) -> bool:
@@ -203,7 +230,7 @@ def _no_unit_error(clock: _TimeColumn, source: Source, request: ReadRequest) -> 
     if role_of(first) is Role.HEART_RATE and has_heart_rate_values(source.columns[first]):
         return heart_rate_error(first)
     cause, hint = "counts in ones and names no unit", " (1000 if those are milliseconds)"
-    if re.search(_TICKS, words(clock.name)):
+    if _counts_ticks(clock.name):
         cause, hint = "counts ticks, which name no unit", ""
     elif clock.unit:
         cause, hint = "names no unit, and none of s, ms, µs and ns gives 25 Hz to 1 kHz", ""
@@ -256,6 +283,8 @@ def _rate_column(columns: dict[str, Floats]) -> float | None:
 
 def named_unit(name: str) -> float | None:
     """The unit of time in a column's name, in seconds."""
+    if re.search(_TICK_LENGTH, name.lower()):
+        return None
     text = words(name)
     for pattern, unit in _UNITS.items():
         if re.search(rf"(?:\b|time|timestamp)(?:{pattern})\b", text):

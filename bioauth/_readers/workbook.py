@@ -22,6 +22,7 @@ from bioauth.internal.errors import InputError, MissingExtra, SignalError
 
 MAX_UNPACKED_BYTES = 256 * 2**20
 _ROWS_A_PIECE = 5000
+_LONGEST_NOTES = 100
 
 
 def read_workbook(request: ReadRequest) -> Source:
@@ -50,8 +51,8 @@ def _check_archive(request: ReadRequest) -> None:
 
 
 def _best_sheet(sheets: list[Any], request: ReadRequest) -> Source:
-    """The first sheet with a column named as PPG, or else the longest that may hold one."""
-    unnamed: list[tuple[int, Source]] = []
+    """The first sheet with a PPG column, or else the longest, preferring those titled as PPG."""
+    unnamed: list[tuple[bool, int, Source]] = []
     errors: list[InputError | SignalError] = []
     for sheet in sheets:
         sheet.reset_dimensions()  # Some programs write wrong ones.
@@ -62,14 +63,16 @@ def _best_sheet(sheets: list[Any], request: ReadRequest) -> Source:
             errors.append(error)
             continue
         source = replace(source, format=f"{source.format} in xlsx sheet {sheet.title!r}")
-        if is_optical(channel) and len(source.columns[channel]) > 100:
+        length = len(source.columns[channel])
+        if is_optical(channel) and length > _LONGEST_NOTES:
             return source
-        unnamed.append((len(source.columns[channel]), source))
+        unnamed.append((is_optical(sheet.title) and length > _LONGEST_NOTES, length, source))
     # A sheet of notes can pass for a short table, and must not hide why the real one failed.
     telling = [error for error in errors if error.code not in ("empty_file", "unknown_format")]
-    length, source = max(unnamed, key=lambda entry: entry[0], default=(0, Source("", {})))
-    if length > (100 if telling else 0):
-        return source
+    if unnamed:
+        _, length, source = max(unnamed, key=lambda entry: entry[:2])
+        if length > (_LONGEST_NOTES if telling else 0):
+            return source
     raise next(iter(telling + errors), unknown_format("the workbook has no sheet"))
 
 

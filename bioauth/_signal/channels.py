@@ -6,7 +6,15 @@ from collections.abc import Mapping
 import numpy as np
 
 from bioauth._signal.limits import MAX_CHANNELS
-from bioauth._signal.names import Role, bare_name, colour_rank, find_name, role_of, words
+from bioauth._signal.names import (
+    Role,
+    bare_name,
+    colour_rank,
+    find_name,
+    names_another_subject,
+    role_of,
+    words,
+)
 from bioauth.internal.arrays import Bools, Floats
 from bioauth.internal.errors import InputError, SignalError
 
@@ -98,20 +106,25 @@ def is_counter(values: Floats) -> bool:
 def flagged_rows(columns: Mapping[str, Floats], length: int) -> Bools:
     bad = np.zeros(length, dtype=bool)
     for name, values in columns.items():
-        role = role_of(name)
-        if role is Role.VALID:
-            bad |= values <= 0
-        elif role is Role.FAULT:
-            bad |= np.abs(values) > 0
-        elif role is Role.STATUS:
-            # A status that is about SpO2 or heart rate can be an error throughout.
-            if role_of(re.sub("status|flags?", "", words(name))) in _NO_SUBJECT or (
-                np.count_nonzero(values < 0) < length / 2
-            ):
-                bad |= values < 0
-            # Devices disagree on positive codes, so they count only where 0 is plainly the norm.
-            if np.count_nonzero(values == 0) > np.count_nonzero(values > 0):
-                bad |= values > 0
+        if role_of(name) in FLAG_ROLES:
+            flagged = _flagged_by(name, values)
+            if not (flagged.all() and names_another_subject(name)):
+                bad |= flagged
+    return bad
+
+
+def _flagged_by(name: str, values: Floats) -> Bools:
+    if role_of(name) is Role.VALID:
+        return values <= 0
+    if role_of(name) is Role.FAULT:
+        return np.abs(values) > 0
+    bad = values < 0
+    # A status that is about SpO2 or heart rate can be an error for most of a good recording.
+    if bad.mean() >= 0.5 and role_of(re.sub("status|flags?", "", words(name))) not in _NO_SUBJECT:
+        bad[:] = False
+    # Devices disagree on positive codes, so they count only where 0 is plainly the norm.
+    if np.count_nonzero(values == 0) > np.count_nonzero(values > 0):
+        bad |= values > 0
     return bad
 
 

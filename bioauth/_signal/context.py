@@ -42,7 +42,7 @@ def motion_in_g(columns: Mapping[str, Floats]) -> Floats | None:
     if len(sizes) == 0:
         return None
     for pattern, one_g in _STATED_UNITS.items():
-        if re.search(rf"\b[a-z]*[xyz] (.* )?({pattern})\b", words(names[0].replace("²", ""))):
+        if re.search(rf"\b[a-z]*[xyz] (.* )?({pattern})\b", words(names[0])):
             return motion / one_g
     # A wrist feels 1 g most of the time, which gives the unit.
     misfit = np.abs(np.median(sizes) / _USUAL_GRAVITY - 1)
@@ -69,5 +69,10 @@ def contact_flag(columns: Mapping[str, Floats]) -> tuple[str, Floats] | None:
 
 
 def ambient_light(columns: Mapping[str, Floats]) -> Floats | None:
-    named = (name for name in columns if re.search(rf"\b({AMBIENT})\b", words(name)))
-    return next((columns[name] for name in named if "temp" not in words(name)), None)
+    """The liveliest column that is named so: a device may have several, or log a gain too."""
+    named = [
+        values
+        for name, values in columns.items()
+        if re.search(rf"\b({AMBIENT})\b", words(name)) and "temp" not in words(name)
+    ]
+    return max(named, key=lambda light: np.nansum(np.abs(np.diff(light[:100_000]))), default=None)

@@ -1,6 +1,8 @@
 """What a column holds, going by its name."""
 
 import re
+import unicodedata
+from collections.abc import Iterable
 from enum import Enum, auto
 from functools import lru_cache
 
@@ -18,11 +20,11 @@ class Role(Enum):
     OTHER = auto()
 
 
-AMBIENT = r"amb(ient)?\w*|dark|background|als"
-# The first match wins, so "PPG status" is a status and "ambient PPG" is not a pulse.
+AMBIENT = r"amb(ient)?\w*|dark|background|bg|als|^aled( val)?$|led ?off"
 _DERIVED = r"spo|sao|oxygen|hr|heart ?rate|pulse ?rate|bpm|ibi|rri?|ppi|hrv"
 _OTHER_SENSORS = r"acc\w*|gyr\w*|imu|ecg|emg|eda|gsr|resp\w*|temp\w*|batt\w*|gps"
 _FLAGS = r"valid(ity)?|invalid|ok|good|bad|errors?|err|fault"
+# The first match wins, so "PPG status" is a status and "ambient PPG" is not a pulse.
 _PATTERNS = [
     # An oximeter that can't work out SpO2 may still have a good pulse wave.
     (Role.OTHER, rf"^(?!.*(ppg|pleth|bvp))(?=.*\b({_FLAGS})\b).*\b({_DERIVED}|{_OTHER_SENSORS})"),
@@ -36,15 +38,21 @@ _PATTERNS = [
     (Role.TIME, r"\w*time\w*|date|datum|epoch|millis|micros|nanos|elapsed|clock|\w*zeit\w*"),
     (Role.TIME, r"temps|tiempo|tempo|tijd|tid|czas|время|时间戳?|時間|時刻|(data )?received"),
     (Role.HEART_RATE, r"hr|bpm|heart ?rate|pulse ?rate|pr|ibi|rri?|ppi?|hrv|interval|心率"),
+    (Role.PULSE, r"spo (pleth\w*|ppg|wave(form)?)$"),
+    (Role.LIGHT, r"spo (ir|red)$|(green|red|ir|infra ?red) count"),
+    (Role.UNKNOWN, r"(ppg|adc|raw) count"),  # A converter's reading, or a number for each sample.
     (Role.OTHER, r"spo|sao|oxygen|perfusion|peaks?|onsets?|rate|fs|hz|frequency|count(er)?$"),
     (Role.PULSE, r"ppg\w*|\w*pleth\w*|bvp|ppu|pulse ?(wave\w*)?|puls|脉搏波?"),
     (Role.OTHER, r"acc\w*|gyr\w*|mag\w*|ecg|ekg|eeg|emg|eog|eda|gsr|resp\w*|temp\w*|co|abp|art"),
     (Role.OTHER, r"rsp|package|pkt|seq|(sample|block|msg|message) (num|number|no|nr|cnt)"),
-    (Role.OTHER, r"cvp|pap|icp|bp|pressure|batt\w*|rssi|steps|id|index|idx|n ?seq|sequence|frame"),
-    (Role.OTHER, r"packet|label|marker|event|annotations?|subject|unnamed|activity|age"),
-    (Role.LIGHT, r"green|red|blue|ir|infra ?red|led|optical|photo\w*"),
+    (
+        Role.OTHER,
+        r"cvp|pap|icp|i?bp|pressure|batt\w*|rssi|steps|id|index|idx|n ?seq|sequence",
+    ),
+    (Role.OTHER, r"frame|packet|label|marker|event|annotations?|subject|unnamed|activity|age"),
+    (Role.LIGHT, r"green|grn|red|blue|ir|infra ?red|led|optical|photo\w*"),
 ]
-_COLOURS = ["green|pg", "ir|infra ?red|pi", "red|r|pr", "g", "blue|b"]
+_COLOURS = ["green|grn|pg", "ir|infra ?red|pi", "red|r|pr", "g", "blue|b"]
 _WHOLE_NAMES = [
     (Role.TIME, r"(t|ts)( (s|sec|ms|us|μs|ns))?|s|secs?|(milli|micro|nano)?seconds|ms|us|μs|ns"),
     (Role.TIME, r"(\w+ )?(sys)?(ticks?|tics)"),
@@ -56,7 +64,7 @@ _WHOLE_NAMES = [
 @lru_cache(maxsize=8192)
 def words(name: str) -> str:
     """A name in lower case, with one space between its words and no digits or punctuation."""
-    apart = re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", name)
+    apart = re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", unicodedata.normalize("NFKC", name))
     return " ".join(re.findall(r"[^\W\d_]+", apart.casefold()))
 
 
@@ -77,6 +85,22 @@ def role_of(name: str) -> Role:
 
 def is_optical(name: str) -> bool:
     return role_of(name) in (Role.PULSE, Role.LIGHT)
+
+
+def is_of_absent_sensor(name: str, columns: Iterable[str]) -> bool:
+    """Whether a name such as "ECG sample rate" is about a sensor that none of the columns is."""
+    sensor = re.search(rf"\b(?:{_OTHER_SENSORS})\b", words(name))
+    if sensor is None or re.search(r"ppg|pleth|bvp", words(name)):
+        return False
+    return not any(re.search(rf"\b{sensor[0][:3]}", words(column)) for column in columns)
+
+
+def names_another_subject(flag: str) -> bool:
+    """Whether a flag's name says more than that it is about the pulse, as "sync_ok" does."""
+    patterns = (p for role, p in _PATTERNS if role in (Role.FAULT, Role.VALID, Role.STATUS))
+    general = "|".join([*patterns, r"is|data|samples?|signal|sensor|skin|finger|detected|code"])
+    subject = re.sub(rf"\b(?:{general})\b", "", words(flag)).strip()
+    return bool(subject) and not is_optical(subject)
 
 
 def colour_rank(name: str) -> int:

@@ -26,7 +26,7 @@ from bioauth._signal.limits import (
     check_size,
 )
 from bioauth._signal.repair import Stretch, repair
-from bioauth._signal.sensor_faults import flicker_gain, refuse_interleaved, undo_wraps, without_gaps
+from bioauth._signal.sensor_faults import lamp_flicker, refuse_interleaved, undo_wraps
 from bioauth.internal.arrays import Bools, Floats
 from bioauth.internal.errors import InputError, SignalError
 
@@ -189,8 +189,8 @@ class Recording:
         for run in self._runs:
             ambient = run.values[-1]
             for signal in run.values[: len(self._channels)]:
-                if gain := flicker_gain(signal, ambient, self._rate):
-                    signal -= gain * (without_gaps(ambient) - np.nanmean(ambient))
+                if (flicker := lamp_flicker(signal, ambient, self._rate)) is not None:
+                    signal -= flicker
                     removed = True
         return removed
 

@@ -45,7 +45,11 @@ def diagnose(
     if is_held_heart_rate(samples, recording.rate):
         return heart_rate_error(channel)
     if len(samples) == 0:
-        return _no_signal(f"every sample of {channel!r} is missing or flagged as bad")
+        return SignalError(
+            f"There is no signal: every sample of {channel!r} is missing or flagged as bad. Check "
+            "that the sensor touches the skin, and leave out any flag that isn't about the pulse.",
+            code="flat",
+        )
     if len(np.unique(samples[:1_000_000])) < _FEWEST_LEVELS or moving < 0.2 * present:
         return _no_signal(f"{channel!r} is flat")
     if seconds[Verdict.CLIPPED] > 0.5 * (judged - usable):

@@ -7,20 +7,20 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from bioauth.internal.arrays import Floats
+from bioauth.internal.arrays import Bools, Floats
 from bioauth.internal.errors import InputError
 
 _BLOCK_SAMPLES = 2**20
 _FEWEST_BITS = 8
 
-_MOST_INTERLEAVED = 6
 _INTERLEAVED_BLOCK = 240
-_COUNT_WORDS = {2: "Two", 3: "Three", 4: "Four", 5: "Five", 6: "Six"}
+_COUNT_WORDS = {2: "Two", 3: "Three", 4: "Four", 5: "Five", 6: "Six", 7: "Seven", 8: "Eight"}
 
 _SPECTRUM_SECONDS = 8.0
 _MOST_SPECTRA = 60
 _PULSE_BAND_HZ = (0.4, 12.0)
 _FLICKER_LINES = 4
+_PHASE_SECONDS = 0.04
 
 
 def undo_wraps(counts: Floats) -> int:
@@ -69,16 +69,62 @@ def refuse_interleaved(name: str, samples: Floats, rate: float | None) -> None:
     head = head[np.isfinite(head)]
     if len(head) < _INTERLEAVED_BLOCK:
         return
-    step = np.abs(np.diff(head)).mean()
-    for count in range(2, _MOST_INTERLEAVED + 1):
-        if step <= 3 * np.abs(head[count:] - head[:-count]).mean():
-            continue
-        if _differ(head, count) or (not _may_be_tone(rate, count) and _swing_apart(head, count)):
+    for count, word in _COUNT_WORDS.items():
+        if _take_turns(head, count, rate):
             raise InputError(
-                f"{_COUNT_WORDS[count]} channels alternate in one column, {name!r}. Give each its "
-                f"own column, or keep one sample in every {count}.",
+                f"{word} channels alternate in one column, {name!r}. Give each its own column, "
+                f"or keep one sample in every {count}.",
                 code="bad_table",
             )
+    if size := _alternating_block(head):
+        raise InputError(
+            f"Several channels alternate in one column, {name!r}, {size} samples at a time. Give "
+            "each its own column.",
+            code="bad_table",
+        )
+
+
+def _alternating_block(samples: Floats) -> int | None:
+    """The size of the packets, if a wave jumps to another level after each and comes back."""
+    steps = np.diff(samples)
+    jumps = np.flatnonzero(np.abs(steps) > 0.2 * np.ptp(samples))
+    sizes = np.diff(jumps)
+    if len(jumps) < 12 or (size := int(np.median(sizes))) < 3 or np.mean(sizes == size) < 0.9:
+        return None
+    slopes = np.delete(steps, jumps)
+    # Between its edges a square wave has only noise, whose slopes don't follow each other.
+    smooth = slopes[1:] @ slopes[:-1] > 0.3 * slopes @ slopes
+    sudden = np.abs(steps[jumps]).min() > 5 * np.abs(slopes).max()
+    return size if smooth and sudden and 0.2 < np.mean(steps[jumps] > 0) < 0.8 else None
+
+
+def _take_turns(samples: Floats, count: int, rate: float | None) -> bool:
+    step, own_step = (np.abs(samples[lag:] - samples[:-lag]).mean() for lag in (1, count))
+    if step <= 1.2 * own_step:
+        return False
+    whole = _INTERLEAVED_BLOCK // count * count
+    blocks = samples[: len(samples) // whole * whole].reshape(-1, whole // count, count)
+    # Hum adds to one pulse, so it can't make levels or gains differ like this.
+    apart = np.ptp(blocks.mean(axis=1), axis=1) > 3 * np.ptp(blocks, axis=1).max(axis=1)
+    gains = np.abs(np.diff(blocks, axis=1)).mean(axis=1)
+    unequal = gains.max(axis=1) > 1.25 * gains.min(axis=1)
+    if count == 2 and (unequal | _are_simultaneous(blocks)).mean() >= 0.75:
+        return True
+    if step <= 3 * own_step:
+        return False
+    if count > 6:  # At 25 Hz, a fast pulse itself repeats this often.
+        return bool(apart.mean() >= 0.75)
+    if (apart | unequal).mean() >= 0.75:
+        return True
+    return not _may_be_tone(rate, count) and _swing_apart(samples, count)
+
+
+def _are_simultaneous(blocks: Floats) -> Bools:
+    """For each block of pairs, whether the pulse moves only at every other step."""
+    within = np.diff(blocks[:, :, 1] - blocks[:, :, 0]).std(axis=1)
+    between = np.diff(blocks[:, 1:, 0] - blocks[:, :-1, 1]).std(axis=1)
+    uneven: Bools = np.maximum(within, between) > 2 * np.minimum(within, between)
+    return uneven
 
 
 def _may_be_tone(rate: float | None, count: int) -> bool:
@@ -95,38 +141,39 @@ def _swing_apart(samples: Floats, count: int) -> bool:
     return bool(np.median(np.ptp(turns, axis=1)) > turns.std(axis=0).max())
 
 
-def _differ(samples: Floats, count: int) -> bool:
-    """Whether levels or gains differ as hum can't make them, since it adds to one pulse."""
-    whole = len(samples) // _INTERLEAVED_BLOCK * _INTERLEAVED_BLOCK
-    blocks = samples[:whole].reshape(-1, _INTERLEAVED_BLOCK // count, count)
-    apart = np.ptp(blocks.mean(axis=1), axis=1) > 3 * np.ptp(blocks, axis=1).max(axis=1)
-    gains = np.abs(np.diff(blocks, axis=1)).mean(axis=1)
-    unequal = gains.max(axis=1) > 1.25 * gains.min(axis=1)
-    return bool((apart | unequal).mean() >= 0.75)
-
-
-def flicker_gain(signal: Floats, ambient: Floats, rate: float) -> float:
-    """How much of the ambient channel to subtract: 0, unless it shows a lamp's flicker.
+def lamp_flicker(signal: Floats, ambient: Floats, rate: float) -> Floats | None:
+    """What to subtract from the signal, if the ambient channel shows a lamp's flicker.
 
     A lamp flickers at 100 or 120 Hz, which sampling can alias to a heart rate. Ambient channels
     also pick up noise, motion and the pulse itself, and subtracting those would do harm.
     """
     length = min(len(signal), int(_SPECTRUM_SECONDS * rate))
     if length < 3 * rate:
-        return 0.0
+        return None
     pulse, light = (_slope_spectra(values, length, rate) for values in (signal, ambient))
     light_power = np.abs(light) ** 2
     if not light_power.sum() > 0 or _share_in_lines(light_power) < 0.8:
-        return 0.0
+        return None
+    level = _without_gaps(ambient) - np.nanmean(ambient)
     gain = float((pulse * light.conj()).real.sum() / light_power.sum())
-    removed, left = gain**2 * light_power, np.abs(pulse - gain * light) ** 2
+    flicker, fitted = gain * level, gain * light
+    # The ambient light is read a moment apart from the pulse, which shifts the flicker's phase.
+    reach = max(1, round(_PHASE_SECONDS * rate))
+    padded = np.pad(level, reach, mode="reflect", reflect_type="odd")
+    slope = padded[2 * reach :] - padded[: -2 * reach]
+    shifted, rest = _slope_spectra(slope, length, rate), pulse - fitted
+    shifted_power = float(np.sum(np.abs(shifted) ** 2)) or 1.0
+    shift = float((rest * shifted.conj()).real.sum()) / shifted_power
+    if shift**2 * shifted_power > 0.1 * np.sum(np.abs(rest) ** 2):
+        flicker, fitted = flicker + shift * slope, fitted + shift * shifted
+    removed, left = np.abs(fitted) ** 2, np.abs(pulse - fitted) ** 2
     matters = removed.sum() > 0.05 * (removed.sum() + left.sum())
     # What is left must be something that the ambient channel doesn't have.
     distinct = left[removed < 0.01 * left].sum() > 0.25 * left.sum() > 1e-9 * removed.sum()
-    return gain if matters and distinct else 0.0
+    return flicker if matters and distinct else None
 
 
-def without_gaps(values: Floats) -> Floats:
+def _without_gaps(values: Floats) -> Floats:
     known = np.flatnonzero(np.isfinite(values))
     if len(known) in (0, len(values)):
         return np.nan_to_num(values)
@@ -135,7 +182,7 @@ def without_gaps(values: Floats) -> Floats:
 
 def _slope_spectra(values: Floats, length: int, rate: float) -> NDArray[np.complex128]:
     hop = max(length // 4, (len(values) - length) // _MOST_SPECTRA)
-    slopes = np.diff([without_gaps(part) for part in sliding_window_view(values, length)[::hop]])
+    slopes = np.diff([_without_gaps(part) for part in sliding_window_view(values, length)[::hop]])
     slopes -= slopes.mean(axis=1, keepdims=True)
     hertz = np.fft.rfftfreq(length - 1, 1 / rate)
     in_band = (hertz >= _PULSE_BAND_HZ[0]) & (hertz <= _PULSE_BAND_HZ[1])

@@ -14,6 +14,7 @@ TABLE_READERS = (
     wearables.read_empatica,
     wearables.read_emotibit_table,
     wearables.read_shimmer,
+    laboratory.read_labchart,
     laboratory.read_open_signals,
     laboratory.read_biosppy,
     wearables.read_named_table,

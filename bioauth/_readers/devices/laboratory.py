@@ -1,4 +1,4 @@
-"""The files of laboratory systems: Biopac, Siemens scanners, OpenSignals and BioSPPy."""
+"""The files of laboratory systems: Biopac, LabChart, Siemens scanners, OpenSignals and BioSPPy."""
 
 import json
 import math
@@ -122,6 +122,18 @@ def _not_the_pulse_log(right_one: str) -> InputError:
         f"This scanner log holds no pulse channel. Use the {right_one} of the same scan.",
         code="no_channel",
     )
+
+
+def read_labchart(table: Table, request: ReadRequest) -> Source | None:
+    """A text export without times: a setting on each line, such as `Interval=`, then samples."""
+    rows = (table.layout.splitter.split(line) for line in table.layout.preamble)
+    settings = {row[0].strip(): [cell.strip() for cell in row[1:]] for row in rows if row}
+    names = list(filter(None, settings.get("ChannelTitle=", [])))
+    if not names or len(names) != len(table.columns) or table.dates:
+        return None  # With the times, the titles stand over their own columns as in any table.
+    rate = stated_rate([f"Sample interval: {' '.join(settings.get('Interval=', []))}"])
+    signals = dict(zip(unique_names(names, len(names)), table.columns.values(), strict=True))
+    return Source("LabChart", signals, rate)
 
 
 def read_open_signals(table: Table, request: ReadRequest) -> Source | None:

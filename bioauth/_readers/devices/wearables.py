@@ -2,7 +2,8 @@
 
 import re
 from array import array
-from collections import defaultdict
+from collections import defaultdict, deque
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
@@ -30,6 +31,7 @@ _EMOTIBIT_PACKET = re.compile(
 _GROUPED = re.compile(r"\d{1,3}(?:[.,\s]\d{3})+")
 _EMOTIBIT_LIGHTS = ("PG", "PI", "PR")
 _EMOTIBIT_AXES = ("AX", "AY", "AZ")
+_EMOTIBIT_RESEND_LINES = 100
 _EMOTIBIT_BOOKKEEPING = {"packetnumber", "datalength", "protocolversion", "datareliability"}
 
 _SHIMMER_CLOCK = re.compile(r"(.*?)(?:System_)?Timestamp\w*_(?:UN)?CAL", re.IGNORECASE)
@@ -108,19 +110,7 @@ def read_emotibit_packets(lines: Lines, request: ReadRequest) -> Source | None:
     split = separated(packets[0][1]).split
     if not re.fullmatch(r" *[A-Z][A-Z0-9%] *", "".join(split(packets[0].string)[3:4])):
         return None
-    sensors: dict[str, _Packets] = defaultdict(_Packets)
-    for piece in lines.pieces():
-        for line in piece:
-            cells = [cell.strip() for cell in split(line.rstrip(",;\t "))]
-            if len(cells) > 6 and cells[3] in (*_EMOTIBIT_LIGHTS, *_EMOTIBIT_AXES):
-                with suppress(ValueError):  # A garbled packet is a lost one.
-                    number = _count if cells[3] in _EMOTIBIT_LIGHTS else _decimal
-                    samples, stamp = list(map(number, cells[6:])), _count(cells[0])
-                    if _count(cells[2]) == len(samples) and abs(stamp) < 1e15:
-                        sensors[cells[3]].stamps.append(stamp)
-                        sensors[cells[3]].counts.append(len(samples))
-                        sensors[cells[3]].samples.extend(samples)
-        check_size(sum(len(sensor.samples) for sensor in sensors.values()))
+    sensors, resent_rows = _emotibit_sensors(lines, split)
     lights = [tag for tag in _EMOTIBIT_LIGHTS if tag in sensors]
     if not lights:
         raise _no_emotibit_pulse()
@@ -136,7 +126,34 @@ def read_emotibit_packets(lines: Lines, request: ReadRequest) -> Source | None:
             values[np.abs(own[following] - seconds) > 0.25] = np.nan
         columns[tag] = values
     origin = "the packets' timestamps, in ms"
-    return Source("EmotiBit packets", columns, timestamps=seconds, rate_origin=origin)
+    return Source(
+        "EmotiBit packets", columns, timestamps=seconds, rate_origin=origin, resent_rows=resent_rows
+    )
+
+
+def _emotibit_sensors(
+    lines: Lines, split: Callable[[str], list[str]]
+) -> tuple[dict[str, _Packets], int]:
+    """The packets of the lights and the accelerometer by tag, and how many came a second time."""
+    sensors: dict[str, _Packets] = defaultdict(_Packets)
+    recent: deque[str] = deque(maxlen=_EMOTIBIT_RESEND_LINES)
+    resent = 0
+    for piece in lines.pieces():
+        for line in piece:
+            cells = [cell.strip() for cell in split(line.rstrip(",;\t "))]
+            if line in recent:
+                resent += 1
+            elif len(cells) > 6 and cells[3] in (*_EMOTIBIT_LIGHTS, *_EMOTIBIT_AXES):
+                recent.append(line)
+                with suppress(ValueError):  # A garbled packet is a lost one.
+                    number = _count if cells[3] in _EMOTIBIT_LIGHTS else _decimal
+                    samples, stamp = list(map(number, cells[6:])), _count(cells[0])
+                    if _count(cells[2]) == len(samples) and abs(stamp) < 1e15:
+                        sensors[cells[3]].stamps.append(stamp)
+                        sensors[cells[3]].counts.append(len(samples))
+                        sensors[cells[3]].samples.extend(samples)
+        check_size(sum(len(sensor.samples) for sensor in sensors.values()))
+    return sensors, resent
 
 
 def _decimal(cell: str) -> float:

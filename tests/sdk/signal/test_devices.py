@@ -217,16 +217,6 @@ UNTIMED = {
 }
 
 
-@pytest.fixture
-def read(tmp_path):
-    def read(content, **options):
-        path = tmp_path / "pulse"
-        path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return read_recording(path, **options)
-
-    return read
-
-
 def assert_exact(recording, samples=PULSE, rate=RATE):
     assert recording.rate == pytest.approx(rate, rel=2e-3)
     (stretch,) = recording.stretches()

@@ -130,16 +130,6 @@ UNTIMED = {
 }
 
 
-@pytest.fixture
-def read(tmp_path):
-    def read(content, encoding="utf-8", **options):
-        path = tmp_path / "pulse.csv"
-        path.write_bytes(content.encode(encoding) if isinstance(content, str) else content)
-        return read_recording(path, **options)
-
-    return read
-
-
 def assert_exact(recording, samples=SAMPLES):
     assert recording.rate == pytest.approx(RATE, rel=1e-3)
     (stretch,) = recording.stretches()
