@@ -1,16 +1,21 @@
 import pytest
 
-from tests.release.stored import serving, unpack
+from tests.release.stored import RELEASES, serving, unpack
+
+
+@pytest.fixture(scope="module", params=RELEASES)
+def release(request):
+    return request.param
 
 
 @pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    return tmp_path_factory.mktemp("released")
+def folder(tmp_path_factory, release):
+    return tmp_path_factory.mktemp(f"release-{release}")
 
 
 @pytest.fixture(scope="module")
-def expected(folder):
-    return unpack(folder)
+def expected(folder, release):
+    return unpack(folder, release)
 
 
 @pytest.fixture(scope="module")

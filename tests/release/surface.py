@@ -11,6 +11,8 @@ import tomllib
 from pathlib import Path
 from unittest import mock
 
+import httpx
+
 import bioauth
 import bioauth_edge
 from bioauth._cli.main import main
@@ -136,6 +138,16 @@ def _fields(openapi, schema, prefix=""):
 def metrics(server, exposition):
     names = re.findall(r"^# TYPE (bioauth_\w+)", exposition, re.MULTILINE)
     yield from (f"metric {server} {name}" for name in names if not name.endswith("_created"))
+
+
+def in_process():
+    return {*library(), *commands(), *extras()}
+
+
+def over_http(server, url):
+    with httpx.Client(base_url=url, trust_env=False) as client:
+        openapi, exposition = client.get("/openapi.json").json(), client.get("/metrics").text
+    return {*routes(server, openapi), *metrics(server, exposition)}
 
 
 def breaks(released, current):

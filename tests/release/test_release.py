@@ -15,10 +15,13 @@ from bioauth_edge import Member
 from bioauth_models.checkpoint import Checkpoint
 from tests.e2e.servers.processes import eventually
 from tests.release import surface
-from tests.release.stored import FIXTURES, RELEASE
+from tests.release.stored import FIXTURES, kind_of
 
-RELEASED = set((RELEASE / "surface.txt").read_text().splitlines())
-OVER_HTTP = {line for line in RELEASED if re.match(r"\w+ (central|edge) ", line)}
+
+def released_surface(release, *, over_http):
+    lines = (FIXTURES / f"release-{release}" / "surface.txt").read_text().splitlines()
+    of_a_server = re.compile(r"\w+ (central|edge|helper) ")
+    return {line for line in lines if bool(of_a_server.match(line)) == over_http}
 
 
 def bioauth(capsys, *words):
@@ -44,18 +47,16 @@ def test_no_released_fixture_has_changed():
         assert hashlib.sha256((FIXTURES / name).read_bytes()).hexdigest() == digest, name
 
 
-def test_no_name_parameter_command_flag_or_extra_has_gone():
-    current = {*surface.library(), *surface.commands(), *surface.extras()}
-    assert surface.breaks(RELEASED - OVER_HTTP, current) == []
+def test_no_name_parameter_command_flag_or_extra_has_gone(release):
+    assert surface.breaks(released_surface(release, over_http=False), surface.in_process()) == []
 
 
 @pytest.mark.slow
-def test_no_route_field_or_metric_has_gone(running):
+def test_no_route_field_or_metric_has_gone(release, running):
     current = set()
-    for name, server in zip(("central", "edge"), running[1:], strict=True):
-        current.update(surface.routes(name, server.request("GET", "/openapi.json").json()))
-        current.update(surface.metrics(name, server.request("GET", "/metrics").text))
-    assert surface.breaks(OVER_HTTP, current) == []
+    for server in running[1:]:
+        current |= surface.over_http(kind_of(server.folder), server.url)
+    assert surface.breaks(released_surface(release, over_http=True), current) == []
 
 
 def test_a_removal_and_a_new_demand_are_breaks_and_an_addition_is_not():
@@ -87,7 +88,8 @@ def test_training_data_and_what_it_spent(folder, expected, monkeypatch):
     assert 0.8 * before["epsilon"] < now.epsilon < 1.001 * before["epsilon"]
 
 
-def test_a_copy_of_the_log_passes_the_audit(folder, expected, capsys):
+def test_a_copy_of_the_log_passes_the_audit(folder, expected, capsys, monkeypatch):
+    monkeypatch.setattr(time, "time", lambda: expected["made"])  # before its erasure's deadline
     audit, before = bioauth(capsys, "audit", folder / "log"), expected["audit"]
     assert keys_of(before) <= keys_of(audit)
     for name in ("passed", "records", "rounds", "updates", "release", "last_record", "state"):
@@ -121,8 +123,8 @@ def test_a_backup_restores(folder, expected, capsys, tmp_path):
 
 
 @pytest.mark.slow
-def test_both_servers_and_their_devices_carry_on(folder, expected, running, capsys):
-    _, central, edge = running
+def test_the_servers_and_their_devices_carry_on(folder, expected, running, capsys):
+    _, central, edge, *_ = running
     status, before = bioauth(capsys, "status", central.folder), expected["status"]
     assert keys_of({**before, "edges": []}) <= keys_of(status)
     for name in ("federation", "devices", "rounds_closed", "release"):
@@ -139,7 +141,9 @@ def test_both_servers_and_their_devices_carry_on(folder, expected, running, caps
     bioauth(capsys, "round", "close", central.folder)
     bioauth(capsys, "fetch-log", central.folder, folder / "copy")
     audit = bioauth(capsys, "audit", folder / "copy")
-    assert (audit["rounds"], audit["updates"]) == (2, 4)
+    assert audit["passed"]
+    latest = central.status()["rounds"][0]
+    assert (latest["round"], latest["devices"]) == (number, 2)
 
 
 def fresh_minute(person):
