@@ -7,6 +7,8 @@ HIDDEN_SIZE = 64
 NORM_GROUPS = 4
 KERNEL_SIZE = 5
 CONV_CHANNELS = (32, 64)
+HEAD = "roster.weight"
+"""The name of a roster's classifier, which has a row for each member."""
 # The beat, its slope and its curvature.
 DERIVATIVE_KERNELS = np.array([[[0, 1, 0]], [[-1, 0, 1]], [[1, -2, 1]]], dtype=np.float32)
 

@@ -9,7 +9,7 @@ import onnx
 from bioauth.internal.errors import ModelError
 from bioauth.internal.files import write_atomically
 from bioauth.internal.model import MODEL_FORMAT, Model
-from bioauth_models.architecture import EMBEDDING_SIZE
+from bioauth_models.architecture import EMBEDDING_SIZE, HEAD
 from bioauth_models.checkpoint import CHECKPOINT_NAME, Checkpoint
 from bioauth_models.graph.adapted import adapted_model
 from bioauth_models.graph.builder import FLOAT, Graph, Value
@@ -17,7 +17,6 @@ from bioauth_models.graph.front_end import MIN_QUALITY, FrontEnd, add_front_end
 from bioauth_models.graph.metadata import graph_digest, read_metadata, write_metadata
 from bioauth_models.graph.network import add_embedding, tensors_in
 from bioauth_models.graph.roster import LABELS_KEY, with_roster
-from bioauth_models.strategies.base import HEAD
 
 MODEL_NAME = "model.onnx"
 

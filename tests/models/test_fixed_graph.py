@@ -2,7 +2,6 @@
 
 import json
 import subprocess
-import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -27,6 +26,7 @@ from bioauth_models.bundle.int8 import to_int8
 from bioauth_models.bundle.writer import write_bundle
 from bioauth_models.checkpoint import Checkpoint
 from bioauth_models.export import to_onnx
+from tests.extras import bioauth_with
 from tests.lab.measuring import run
 from tests.sdk.toy import toy_model
 
@@ -169,14 +169,9 @@ def test_the_sdk_says_which_file_it_wants(bundle, tmp_path):
 
 
 @pytest.mark.slow
-def test_exporting_needs_no_torch_and_leaves_no_stale_graph(tmp_path):
-    absent = ["torch", "opacus", "scipy", "h5py", "matplotlib", "wfdb", "jinja2", "tenseal"]
-    script = (
-        f"import sys; sys.modules.update(dict.fromkeys({absent}));"
-        "from bioauth._cli.main import main; sys.exit(main(sys.argv[1:]))"
-    )
+def test_exporting_needs_only_its_extra_and_leaves_no_stale_graph(tmp_path):
     words = ["export", "--model", FIRST_FORMAT, "--fixed-rate", "64", "--out", tmp_path]
-    subprocess.run([sys.executable, "-c", script, *words], check=True)
+    subprocess.run([*bioauth_with("export"), *words], check=True)
     assert len(list(tmp_path.rglob("*fixed*"))) == 7
     assert run("export", "--model", tmp_path, "--out", tmp_path)[0] == 0
     assert not list(tmp_path.rglob("*fixed*"))

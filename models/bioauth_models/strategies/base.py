@@ -7,9 +7,9 @@ from typing import Any, ClassVar
 import numpy as np
 
 from bioauth.internal.arrays import Floats, Ints, Tensors
+from bioauth_models.architecture import HEAD as HEAD
 from bioauth_protocol.model_step import Recipe, apply_step, weighted_total
 
-HEAD = "roster.weight"
 BEATS = "statistics.beats"
 CLASSES = "statistics.classes"
 ROUNDS = "statistics.rounds"
