@@ -337,7 +337,8 @@ class Device:
 
     def _privatise(self, state: Tensors, plan: Plan, data: LocalData) -> tuple[Ints, bytes]:
         """The noised integers to encrypt, and the noised report."""
-        values = self._task.contribute(state, plan.recipe, data)
+        with np.errstate(all="ignore"):  # an app's setting mustn't make an overflow an error
+            values = self._task.contribute(state, plan.recipe, data)
         update, report = split_update(values, plan.recipe, plan.terms.max_norm)
         integers = plan.quantiser.privatise(update, plan.terms.max_norm)
         return integers, noised_report(plan.terms, report)

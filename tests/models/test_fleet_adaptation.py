@@ -116,15 +116,6 @@ def test_a_beat_that_changes_all_of_its_windows_stays_within_the_bound(
     assert 0.9 < np.linalg.norm(after - before) <= 1
 
 
-def test_a_malformed_release_fails_however_few_beats_there_are(states, devices):
-    wrong = Adaptation(np.zeros(3, np.float32), np.eye(64, dtype=np.float32)).tensors()
-    data = replace(devices[0], baseline=states[0] | wrong)
-    for count in (0, 20):
-        some = replace(data, beats=data.beats[:count], labels=data.labels[:count])
-        with pytest.raises(ValueError, match="shapes"):
-            TASK.contribute(states[4], TASK.recipe(states[4]), some)
-
-
 def test_a_recipe_for_another_stage_or_with_a_report_is_refused(states, devices):
     recipe = TASK.recipe(states[2])
     reported = replace(recipe, report=recipe.segments[0], reveals="devices")

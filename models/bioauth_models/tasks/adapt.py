@@ -28,6 +28,7 @@ from bioauth_models.score_histograms import (
 from bioauth_models.strategies import Strategy
 from bioauth_models.strategies.base import CLASSES, classes_in
 from bioauth_models.tasks.base import LocalData
+from bioauth_models.tasks.layout import check_count, check_finite, check_shapes
 from bioauth_protocol.model_step import Recipe, Segment
 
 CYCLE = ("sensor", "spread", "scores")
@@ -75,6 +76,8 @@ class AdaptTask:
         return Recipe(self.name, 1.0, segments(state))
 
     def contribute(self, state: Tensors, recipe: Recipe, data: LocalData) -> Floats:
+        for given in filter(None, (state, data.baseline)):
+            check_cycle(given)
         planned = replace(recipe, baseline=None, weight_floor=0.0)
         if planned != self.recipe(state) or needs_baseline(recipe) != bool(data.baseline):
             raise InputError(f"This round's recipe isn't one for the {self.name} task.")
@@ -90,6 +93,17 @@ def check_schedule(privacy_unit: str, rounds: int) -> None:
         raise InputError("The adapt task protects a whole person. Use the privacy unit 'person'.")
     if rounds < len(CYCLE):
         raise InputError(f"The adapt task needs a budget of {len(CYCLE)} rounds, not {rounds}.")
+
+
+def check_cycle(state: Tensors) -> None:
+    """Refuse a state that could fail for some pulses alone: who takes part has no noise."""
+    check_finite(state)
+    check_count(state, CLASSES, 1, MAX_GROUPS)
+    check_count(state, _ROUNDS)
+    expected = first_statistics(classes_in(state))
+    if any(name in state for name in TENSOR_NAMES):
+        expected |= Adaptation(np.zeros(EMBEDDING_SIZE), np.eye(EMBEDDING_SIZE)).tensors()
+    check_shapes(state, tensor_shapes() | {name: each.shape for name, each in expected.items()})
 
 
 def first_statistics(groups: int) -> Tensors:
@@ -220,7 +234,11 @@ def histograms_in(
 def _bins(state: Tensors, released: Tensors) -> dict[str, ScoreBins]:
     adaptation = adaptation_in(state)
     centre, moment = (_read(state, "spread", part) for part in ("centre", "moment"))
-    people = as_released = statistics.draw_people(state, adaptation, centre, moment, MADE_UP_PEOPLE)
+    try:
+        people = statistics.draw_people(state, adaptation, centre, moment, MADE_UP_PEOPLE)
+    except np.linalg.LinAlgError as error:
+        raise InputError("The federation's whitening is degenerate. Roll it back.") from error
+    as_released = people
     if not _same_network(state, released):
         # People are taken to spread as widely under the older network. If training has spread
         # them further, that flatters the release, and so errs against promoting.

@@ -28,6 +28,7 @@ from bioauth_models.tasks.layout import (
     UpdateLayout,
     beats_per_device,
     check_labels,
+    check_shapes,
     check_state,
     clipped_rows,
     directions_of,
@@ -94,6 +95,10 @@ class FleetTask:
         if len(data.anchor) == 0:
             raise InputError("The fleet task needs anchor beats. Record a minute of the wearer.")
         if recipe.task == self.name and not recipe.trained and fleet_adaptation.can_adapt(state):
+            for given in filter(None, (state, data.baseline)):
+                check_state(given)
+                check_shapes(given, {name: (size,) for name, size in _MOMENT_SIZES.items()})
+                adapt.check_cycle(given)
             released = self.finish(data.baseline or state)
             return fleet_adaptation.contribution(state, recipe, released, data)
 

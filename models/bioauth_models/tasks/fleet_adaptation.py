@@ -14,14 +14,13 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from bioauth.internal.arrays import Floats, Tensors
 from bioauth.internal.errors import InputError
-from bioauth_models.architecture import tensor_shapes
 from bioauth_models.gradients import independent_embeddings
 from bioauth_models.network import PulseNetwork
 from bioauth_models.noised_statistics import WearerWindows
-from bioauth_models.strategies.base import CLASSES, classes_in
+from bioauth_models.strategies.base import CLASSES
 from bioauth_models.tasks import adapt
 from bioauth_models.tasks.base import LocalData
-from bioauth_models.tasks.layout import beats_per_device, check_shapes, directions_of
+from bioauth_models.tasks.layout import beats_per_device, directions_of
 from bioauth_protocol.model_step import Recipe, Segment
 
 # Scores need windows as long as a probe. Moments can do with single beats, at a tenth of the noise.
@@ -58,17 +57,14 @@ def contribution(state: Tensors, plan: Recipe, released: Tensors, data: LocalDat
     """A device's noiseless update, which one beat moves by at most 1.
 
     Args:
-        state: A state that `can_adapt`.
+        state: A state that has passed `adapt.check_cycle`.
         plan: The round's recipe.
         released: The current release's checkpoint.
         data: The wearer's beats, in order of time, and anchor.
 
     Raises:
-        InputError: If the recipe isn't the cycle's next round, or a tensor has the wrong shape.
+        InputError: If the recipe isn't the cycle's next round.
     """
-    first = adapt.first_statistics(classes_in(state))
-    check_shapes(state, tensor_shapes() | {name: each.shape for name, each in first.items()})
-    check_shapes(released, tensor_shapes())
     expected, given = (
         [(each.tensor, each.length) for each in segments]
         for segments in (adapt.segments(state), plan.segments)

@@ -139,11 +139,22 @@ class UpdateLayout:
 
 def check_state(state: Tensors) -> None:
     """Refuse a state that isn't finite, or lacks the counters that every round reads."""
-    check_shapes(state, dict.fromkeys((CLASSES, *_BOOKKEEPING), (1,)))
+    check_shapes(state, dict.fromkeys(_BOOKKEEPING, (1,)))
+    check_finite(state)
+    check_count(state, CLASSES, 1, MAX_VALUES)
+    check_count(state, ROUNDS)
+
+
+def check_finite(state: Tensors) -> None:
     if not all(np.isfinite(tensor).all() for tensor in state.values()):
         raise InputError("The federation's model isn't finite. Its operator must roll it back.")
-    if not (1 <= state[CLASSES].item() <= MAX_VALUES and state[ROUNDS].item() >= 0):
-        raise InputError("The federation's model has an impossible count of classes or rounds.")
+
+
+def check_count(state: Tensors, name: str, least: int = 0, most: float = math.inf) -> None:
+    check_shapes(state, {name: (1,)})
+    count = state[name].item()
+    if not (count.is_integer() and least <= count <= most):
+        raise InputError(f"The federation's model has an impossible count in {name!r}: {count:g}.")
 
 
 def check_shapes(state: Tensors, shapes: Mapping[str, tuple[int, ...]]) -> None:
