@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from bioauth_edge.erasure import ErasureReport
-    from bioauth_edge.member import Member, TrainingRecording, TrainingReport
+    from bioauth_edge.member import Member
+    from bioauth_edge.reports import TrainingRecording, TrainingReport
 
 __all__ = ["ErasureReport", "Member", "TrainingRecording", "TrainingReport"]
 

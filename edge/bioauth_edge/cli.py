@@ -29,8 +29,9 @@ from bioauth.internal.errors import InputError
 from bioauth.internal.files import write_atomically
 from bioauth.internal.progress import note
 from bioauth_edge.consent import read_statement
-from bioauth_edge.member import FOLLOW_INTERVAL, Member, TrainingReport
+from bioauth_edge.member import FOLLOW_INTERVAL, Member
 from bioauth_edge.polling import deadline_after
+from bioauth_edge.reports import TrainingReport
 from bioauth_protocol.erasure_record import read_erasure, summary
 from bioauth_protocol.http.invite_token import MAX_TOKEN_LENGTH
 from bioauth_protocol.model_step import REVEALS

@@ -5,16 +5,13 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Literal
 
 from bioauth import Authenticator, Monitor, Recording, UnlockedKey
-from bioauth.internal.authentication import borrowed_key
-from bioauth.internal.errors import BioAuthError, InputError, NotRecognized, UnknownUser
+from bioauth.internal.errors import InputError, UnknownUser
 from bioauth.internal.keys import sign_reserved
-from bioauth_edge import erasure, joining
+from bioauth_edge import erasure, joining, participation
 from bioauth_edge.device_state import DeviceStore
 from bioauth_edge.edge_client import EdgeClient, Unlock
 from bioauth_edge.erasure import ErasureReport
@@ -24,9 +21,11 @@ from bioauth_edge.identity import paid_embedding
 from bioauth_edge.ledger import spent
 from bioauth_edge.membership import MemberPaths, Membership
 from bioauth_edge.policy import Policy
-from bioauth_edge.polling import Backoff, deadline_after, is_temporary, polls
+from bioauth_edge.polling import deadline_after, polls
+from bioauth_edge.reports import TrainingRecording, TrainingReport, report_on
 from bioauth_edge.roaming import RoamingClient
 from bioauth_edge.training_data import StoredBeats, TrainingData
+from bioauth_edge.unlocking import unlock_by_probes, unlocked_key
 from bioauth_protocol.erasure_request import LEVELS
 from bioauth_protocol.errors import Refused
 from bioauth_protocol.http.invite_token import InviteToken
@@ -36,59 +35,6 @@ from bioauth_protocol.wire import digest
 MAX_DAYS = 365
 FOLLOW_INTERVAL = 600.0
 _DAY = 24 * 3600
-_NOT_NOW = ("wrong_round", "round_closed", "round_full", "not_selected", "unknown_key", "edge_lost")
-
-Status = Literal["synced", "no_round", "sent", "verified", "no_sum", "paused"]
-
-
-@dataclass(frozen=True)
-class TrainingRecording:
-    """A recording that is kept for training.
-
-    Attributes:
-        id: It follows from the samples, so a copy has the same.
-        beats: How many training beats it gave.
-        expires: Seconds since 1970.
-        epsilon: What the rounds that used it have cost, in their own privacy unit.
-        local_epsilon: The same if the servers collude.
-    """
-
-    id: str
-    beats: int
-    expires: float
-    epsilon: float
-    local_epsilon: float
-
-
-@dataclass(frozen=True)
-class TrainingReport:
-    """What a call did, and what the wearer has spent.
-
-    Attributes:
-        status: "synced", "no_round", "sent", "verified", "no_sum" or, from `follow`, "paused".
-        message: The same in a sentence.
-        round: The round that it concerns, or else the latest.
-        devices: How many updates the round's sum has, once it is verified.
-        installed: Whether this call installed a model.
-        epsilon: The lifetime total of all that this wearer sent, for one `privacy_unit`.
-        local_epsilon: The same if the servers collude.
-        privacy_unit: What `epsilon` protects: one "beat", or the whole "person".
-        person_epsilon: The lifetime total for the whole person, whatever the unit.
-        period_epsilon: The part of `epsilon` that still counts against a budget that renews.
-        renewal_days: That budget's period, or 0 if it never renews.
-    """
-
-    status: Status
-    message: str
-    round: int
-    devices: int
-    installed: bool
-    epsilon: float
-    local_epsilon: float
-    privacy_unit: str = "beat"
-    person_epsilon: float = 0.0
-    period_epsilon: float = 0.0
-    renewal_days: int = 0
 
 
 class Member:
@@ -110,6 +56,7 @@ class Member:
         if not isinstance(authenticator, Authenticator):
             raise InputError("Pass the Authenticator in which the wearer is enrolled.")
         self._auth, self._user, self._verifier = authenticator, user, authenticator._verifier
+        self._unlock = partial(unlocked_key, authenticator, user)
         store = self._verifier.store
         self._paths = MemberPaths(store._folder, store.secret, user)
         # Being forgotten erases the enrolment first, and the record has yet to be collected.
@@ -286,7 +233,7 @@ class Member:
             self._entries()  # so that expired data goes even if the device never trains
             edge_client.catch_up()
             edge_client.send_requests()
-            return _report(
+            return report_on(
                 edge_client, "synced", f"Up to date with {edge_client.device.head.length} records."
             )
 
@@ -319,9 +266,8 @@ class Member:
         """
         deadline = deadline_after(wait)
         with self._edge_client() as edge_client:
-            return self._train(
-                edge_client, partial(self._unlock, probe, recovery_code, key), deadline
-            )
+            unlock = partial(self._unlock, probe, recovery_code, key)
+            return participation.take_part(edge_client, self._entries, unlock, deadline)
 
     def follow(
         self,
@@ -362,25 +308,16 @@ class Member:
             raise InputError("Following needs one of: a probe, the recovery code, or the key.")
         unlock: Unlock = partial(self._unlock, None, recovery_code, key)
         if probe is not None:
-            unlock = self._unlock_by_probes(probe)
-        stop, backoff, earlier = stop or threading.Event(), Backoff(1.0, interval), None
-        while not stop.is_set():
-            with self._edge_client() as edge_client:
-                try:
-                    if when():
-                        report = self._train(edge_client, unlock, deadline=0)
-                    else:
-                        report = _report(edge_client, "paused", "Waiting for the app's conditions.")
-                except BioAuthError as error:
-                    wrong_code = recovery_code is not None and isinstance(error, NotRecognized)
-                    if wrong_code or not is_temporary(error):
-                        raise
-                    report = _report(edge_client, "paused", str(error))
-            yield report
-            if (report.status, report.round) != earlier:
-                backoff.reset()
-            earlier = report.status, report.round
-            stop.wait(backoff.pause())
+            unlock = unlock_by_probes(self._auth, self._user, probe)
+        yield from participation.follow(
+            self._edge_client,
+            self._entries,
+            unlock,
+            by_recovery_code=recovery_code is not None,
+            when=when,
+            interval=interval,
+            stop=stop or threading.Event(),
+        )
 
     def forget(
         self,
@@ -485,78 +422,6 @@ class Member:
         proof: dict[str, object] = {"device": self.id, "signature": signature.hex()}
         return proof if embedding is None else {**proof, "embedding": embedding}
 
-    def _train(self, edge_client: EdgeClient, unlock: Unlock, deadline: float) -> TrainingReport:
-        edge_client.send_requests()
-        for _ in polls(deadline):
-            edge_client.catch_up()
-            try:
-                plan = edge_client.take_part(self._entries(), unlock)
-                break
-            except Refused as refusal:
-                if refusal.code not in _NOT_NOW:
-                    raise
-                reason = _why_not_now(refusal)
-        else:
-            return _report(edge_client, "no_round", reason)
-
-        for _ in polls(deadline):
-            edge_client.catch_up()
-            if edge_client.device.head.plan != plan:
-                break
-        else:
-            return _report(
-                edge_client, "sent", f"The edge server holds round {plan.round}'s update."
-            )
-        verified = edge_client.device.verified
-        if verified is None or verified.plan != plan.id:
-            text = f"Round {plan.round} has ended, but its sum is deleted or too old to verify."
-            return _report(edge_client, "sent", text, plan.round)
-        if not (devices := verified.devices):
-            text = f"Round {plan.round} ended with no cohort counted. The model is unchanged."
-            return _report(edge_client, "no_sum", text, plan.round)
-        text = f"Verified round {plan.round}, a sum of {devices} updates."
-        return _report(edge_client, "verified", text, plan.round, devices)
-
-    @contextmanager
-    def _unlock(
-        self,
-        probe: Recording | None,
-        recovery_code: str | None,
-        key: UnlockedKey | Monitor | None,
-    ) -> Iterator[UnlockedKey]:
-        if key is None:
-            if probe is None and recovery_code is None:
-                raise InputError(
-                    "This needs the wearer's key. Pass a fresh recording, or the recovery code.",
-                    code="key_needed",
-                )
-            with self._auth.unlock(self._user, probe, recovery_code=recovery_code) as unlocked:
-                yield unlocked
-            return
-        if probe is not None or recovery_code is not None:
-            raise InputError("Pass only one of: a probe, the recovery code, or the key.")
-        with borrowed_key(key) as unlocked:
-            if unlocked.public_key != self._auth.public_key(self._user):
-                raise InputError(f"That key isn't {self._user!r}'s.", code="wrong_key")
-            yield unlocked
-
-    def _unlock_by_probes(self, next_probe: Callable[[], Recording | None]) -> Unlock:
-        """Each rejection counts towards a lockout, so a rejected recording isn't tried again."""
-        rejected = None
-
-        @contextmanager
-        def unlock() -> Iterator[UnlockedKey]:
-            nonlocal rejected
-            probe = next_probe()
-            try:
-                with self._unlock(None if probe is rejected else probe, None, None) as unlocked:
-                    yield unlocked
-            except NotRecognized:
-                rejected = probe
-                raise
-
-        return unlock
-
     def _is_enrolled(self) -> bool:
         try:
             return bool(self.id)
@@ -586,34 +451,3 @@ class Member:
     def _entries(self) -> list[StoredBeats]:
         with self._training_data() as training_data:
             return training_data.entries(time.time())
-
-
-def _why_not_now(refusal: Refused) -> str:
-    if refusal.code == "unknown_key":
-        return "The open round began before this device joined. It can take part in the next."
-    return "No round is open." if refusal.code == "wrong_round" else str(refusal)
-
-
-def _report(
-    edge_client: EdgeClient,
-    status: Status,
-    message: str,
-    number: int | None = None,
-    devices: int = 0,
-) -> TrainingReport:
-    device, total = edge_client.device, edge_client.device.spent()
-    units = {charge.terms.privacy_unit for charge in device.ledger.device}
-    whole_person = (units or {edge_client.policy.privacy_unit}) == {"person"}
-    return TrainingReport(
-        status,
-        message,
-        device.head.round if number is None else number,
-        devices,
-        edge_client.installed,
-        total.epsilon,
-        total.local_epsilon,
-        privacy_unit="person" if whole_person else "beat",
-        person_epsilon=total.person_epsilon,
-        period_epsilon=device.spent_in_period().epsilon,
-        renewal_days=edge_client.policy.renewal_days,
-    )
