@@ -30,10 +30,9 @@ from bioauth_protocol.records import (
 )
 from bioauth_protocol.signing import ServerKey, check_signature, sign
 from bioauth_protocol.wire import attach, digest, encode
-from bioauth_server.central.erasure_batches import MARGIN, Batches
+from bioauth_server.central.erasure_batches import DAY, MARGIN, Batches, ErasureRules
 from bioauth_server.central.erasure_queue import ErasureQueue
 from bioauth_server.central.erasures import RECORDING_REQUESTS_A_DAY
-from bioauth_server.central.unlearning import DAY, ErasureRules
 from tests.federation.bare_roster import BareRoster
 from tests.federation.fleet import POLICY
 from tests.federation.refusal import refused
@@ -357,7 +356,7 @@ def test_ascents_are_gated_against_the_model_before_the_first(fleet, monkeypatch
         references.append(reference[HEAD])
         return fedur.recover(distillation, reference, **options)
 
-    monkeypatch.setattr("bioauth_server.central.unlearning.recover", recover)
+    monkeypatch.setattr("bioauth_server.central.erasure_fedur.recover", recover)
     assert forget(fleet, fleet.wearers[0], "recordings", "first", fedur=True).method == "fedur"
     fleet.run_round()
     forget(fleet, fleet.wearers[3], "person")

@@ -9,7 +9,7 @@ from bioauth_protocol.attachments import Attachments
 from bioauth_protocol.audit import audit_folder
 from bioauth_protocol.records import Pruning, Rollback, Unlearning, decode_record
 from bioauth_protocol.wire import digest
-from bioauth_server.central.unlearning import DAY
+from bioauth_server.central.erasure_batches import DAY
 from bioauth_server.edge.cache import AttachmentCache
 from tests.federation.refusal import refused
 from tests.federation.test_checkpoints import audit, promote, quiet_round, skip

@@ -14,9 +14,8 @@ from bioauth_protocol.messages import Cohort
 from bioauth_protocol.records import Erasure, Result, Terms
 from bioauth_protocol.signing import ServerKey, sign
 from bioauth_protocol.wire import attach, decode, detach, digest
-from bioauth_server.central.erasure_batches import MARGIN
+from bioauth_server.central.erasure_batches import MARGIN, ErasureRules
 from bioauth_server.central.server import CentralServer
-from bioauth_server.central.unlearning import ErasureRules
 from bioauth_server.edge.server import EdgeServer
 
 _ROUND_SECONDS = 7 * 24 * 3600  # no deadline may pass while one machine runs every party

@@ -8,22 +8,36 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from bioauth_models.unlearning import Unlearner
+from bioauth.internal.arrays import Tensors
+from bioauth_models.unlearning import Examples, Unlearner
+from bioauth_models.unlearning.fedur import TOLERANCE
 from bioauth_protocol.attachments import Attachments, decode_state, encode_state
 from bioauth_protocol.erasure_progress import FOLLOWED, ErasureProgress
 from bioauth_protocol.erasure_record import iso_time
+from bioauth_protocol.erasure_request import row_of
 from bioauth_protocol.lineage import Step, contributed, rewind, rounds_in
 from bioauth_protocol.records import Deletion, Erasure, Record, Unlearning, decode_record
 from bioauth_protocol.registry import known_device
 from bioauth_protocol.wire import decode
 from bioauth_server.central.erasure_queue import QueuedErasure
 from bioauth_server.central.retention import Contributors
-from bioauth_server.central.unlearning import DAY, ErasureRules, without_rows
 from bioauth_server.storage.database import Database
 from bioauth_server.storage.log import Log
 
+DAY = 24 * 3600
 MARGIN = DAY
 """How long before a deadline its work is done, so that a short outage doesn't miss it."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ErasureRules:
+    """The [forgetting] section of the config."""
+
+    batch_seconds: float = 14 * DAY
+    deadline_seconds: float = 30 * DAY
+    tolerance: float = TOLERANCE
+    examples: Callable[[tuple[int, ...]], Examples | None] = lambda removed: None
+    """Takes the labels of those forgotten so far. For None, FedUR uses synthetic examples."""
 
 
 @dataclass(frozen=True)
@@ -186,6 +200,16 @@ class Batches:
         with self._database.writing() as connection:
             line = self._append(Log(connection), Deletion(time=now, before=max(due)))
         return decode(Deletion, line)
+
+
+def without_rows(
+    unlearner: Unlearner | None, state: Tensors, gone: tuple[int, ...], removed: tuple[int, ...]
+) -> Tensors:
+    """A state that lacks the labels `gone`, less the rest of those in `removed`."""
+    for label in removed:
+        if unlearner and label not in gone:
+            state, gone = unlearner.without_row(state, row_of(label, gone)), (*gone, label)
+    return state
 
 
 def _next_unlearning(progress: ErasureProgress, rules: ErasureRules) -> int | None:

@@ -1,8 +1,12 @@
-"""Taking erasure requests, and signing each one's record between rounds."""
+"""Taking erasure requests, and signing each one's record between rounds.
+
+An order waits in `erasure_queue` for its record. `erasure_fedur` applies any ascent that came with
+it, and `erasure_batches` later rewinds the model and deletes the files.
+"""
 
 import threading
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
 
@@ -20,24 +24,40 @@ from bioauth_protocol.attachments import (
     encode_state,
 )
 from bioauth_protocol.chain import Head
-from bioauth_protocol.erasure_request import open_request, row_of
+from bioauth_protocol.erasure_request import ErasureRequest, open_request, row_of
 from bioauth_protocol.errors import Refused
 from bioauth_protocol.lineage import Step
-from bioauth_protocol.records import Erasure, Record, Release, Revocation
+from bioauth_protocol.records import Erasure, Record, RecoveryCheck, Release, Revocation
 from bioauth_protocol.registry import RegistryEntry, known_device, revoked_key
 from bioauth_protocol.signing import check_signature
 from bioauth_protocol.wire import canonical_json, decode, digest
-from bioauth_server.central import invites, unlearning
-from bioauth_server.central.erasure_batches import Batches, ErasureStatus
+from bioauth_server.central import invites
+from bioauth_server.central.erasure_batches import (
+    DAY,
+    Batches,
+    ErasureRules,
+    ErasureStatus,
+    without_rows,
+)
+from bioauth_server.central.erasure_fedur import apply_ascent
 from bioauth_server.central.erasure_queue import ErasureQueue, QueuedErasure
 from bioauth_server.central.retention import Contributors
-from bioauth_server.central.unlearning import DAY, Change, ErasureRules
 from bioauth_server.storage.database import Database
 from bioauth_server.storage.log import Log
 from bioauth_server.web.logs import log_event
 
 RECORDING_REQUESTS_A_DAY = 3
 """For one device. Each adds a record to the log, and may carry an ascent."""
+
+
+@dataclass(frozen=True)
+class Change:
+    """An erasure's immediate effect."""
+
+    method: str
+    state: Tensors | None = None
+    """None if the model stays as it is until the rewind."""
+    gate: RecoveryCheck | None = None
 
 
 class Erasures:
@@ -236,7 +256,7 @@ class Erasures:
         label, change = order.label if present else None, Change("rewind")
         if order.retrain:
             removed = head.removed if label is None else (*head.removed, label)
-            first = unlearning.without_rows(unlearner, self._state(path[0].state), (), removed)
+            first = without_rows(unlearner, self._state(path[0].state), (), removed)
             change = Change("retraining", first)
         elif unlearner and label is not None:
             change = Change(
@@ -248,7 +268,7 @@ class Erasures:
             and usable
             and (reference := self._reference(path, head))
         ):
-            change = unlearning.apply_ascent(
+            moved, gate = apply_ascent(
                 unlearner,
                 state,
                 ascent,
@@ -257,6 +277,7 @@ class Erasures:
                 removed=head.removed,
                 rules=self.rules,
             )
+            change = Change("rewind" if moved is None else "fedur", moved, gate)
         encoded, now = change.state and encode_state(change.state), int(self._clock())
         model = None if label is None else self._release_without(label, head)
         draft = Erasure(
@@ -270,9 +291,7 @@ class Erasures:
             gate=change.gate,
             state=digest(encoded) if encoded else head.state,
             model=digest(model) if model else None,
-            remains=unlearning.remains(
-                change, request, keeps_row=has_rows and present and label is None
-            ),
+            remains=_remains(change, request, keeps_row=has_rows and present and label is None),
         )
         return draft, [file for file in (encoded, model) if file]
 
@@ -292,7 +311,7 @@ class Erasures:
         if step.state not in self._files.names():
             return None
         state = self._state(step.state)
-        return unlearning.without_rows(self._unlearner, state, step.removed, head.removed)
+        return without_rows(self._unlearner, state, step.removed, head.removed)
 
     def _revoke(self, connection: sql.Connection, order: QueuedErasure) -> QueuedErasure:
         """Revoke every device that is leaving, and return the order with all of them named."""
@@ -339,3 +358,32 @@ class Erasures:
 
 def _device(log: Log, device: bytes) -> RegistryEntry:
     return known_device(log.member(device))
+
+
+def _remains(change: Change, request: ErasureRequest | None, *, keeps_row: bool) -> tuple[str, ...]:
+    """What the record says is left, and for how long."""
+    method, sent_ascent = change.method, bool(request and request.ascent)
+    sentences = {
+        "Until the rewind, the model in training keeps what it learnt from the data.": (
+            method == "rewind"
+        ),
+        "FedUR is approximate: until the rewind, the model in training may keep what it learnt "
+        "from the data.": method == "fedur",
+        "The ascent wasn't applied, because the model's quality on what remains didn't hold.": (
+            method == "rewind" and change.gate is not None
+        ),
+        "Until the rewind, other people's rows keep what they learnt from this person's beats.": (
+            method == "row-removed"
+        ),
+        "The wearer's roster row, which is their template, as far as their other data trains it. "
+        "Forget the person to remove it.": keeps_row,
+        "The ascent was sent unnoised, so both servers saw it. The central server has deleted "
+        "its copy.": bool(sent_ascent and request and request.epsilon is None),
+        "The release that devices run, until the operator promotes a model that was trained "
+        "after the rewind. The deadline doesn't cover that.": True,
+        "Backups, copies of the log and models that others made or installed earlier, until "
+        "their holders delete them.": True,
+        "In the log: each device's public key, when it joined and left, and the hashes of what "
+        "was deleted.": True,
+    }
+    return tuple(sentence for sentence, applies in sentences.items() if applies)

@@ -34,11 +34,11 @@ from bioauth_protocol.signing import sign
 from bioauth_protocol.wire import digest, encode
 from bioauth_server.central.config import Config, central_url
 from bioauth_server.central.directory import Directory, EdgeAddress
-from bioauth_server.central.distillation_data import read_examples
+from bioauth_server.central.erasure_batches import DAY, ErasureRules
+from bioauth_server.central.erasure_fedur import read_examples
 from bioauth_server.central.invites import Invites
 from bioauth_server.central.operators import Operators
 from bioauth_server.central.server import CentralServer
-from bioauth_server.central.unlearning import DAY, ErasureRules
 from bioauth_server.storage.log import Log
 from bioauth_server.web.logs import acting_operator, log_event
 

@@ -7,17 +7,15 @@ from typing import Annotated
 from fastapi import FastAPI
 from fastapi.responses import HTMLResponse
 
+from bioauth_protocol.erasure_request import MAX_REQUEST_BYTES
 from bioauth_protocol.errors import Refused
 from bioauth_protocol.messages import MAX_UPLOAD_BYTES
 from bioauth_protocol.wire import digest
-from bioauth_server.central import admin, page
+from bioauth_server.central import page
 from bioauth_server.central.config import Config, central_folder
 from bioauth_server.central.erasure_batches import ErasureStatus
-from bioauth_server.central.erasure_routes import add_erasure_routes
 from bioauth_server.central.managed import ManagedCentralServer
-from bioauth_server.central.protection_routes import add_helper_routes, add_protection_routes
-from bioauth_server.central.release_routes import add_release_routes
-from bioauth_server.central.releases import Releases
+from bioauth_server.central.operator_routes import operator_router
 from bioauth_server.central.scheduler import Scheduler
 from bioauth_server.central.status import FederationStatus, read_status
 from bioauth_server.web.app import TAKES_BYTES, BytesResponse, body, create_app
@@ -29,6 +27,7 @@ from bioauth_server.web.proof_routes import proof_router
 from bioauth_server.web.serving import Worker, check_exposure, serve, sole_user
 
 _STEP_SECONDS = 0.5
+_MAX_POLL_BYTES = 2**10
 _MAX_JOIN_BYTES = 4 * 2**10
 _MAX_REPORT_BYTES = 16 * 2**10
 
@@ -56,16 +55,8 @@ def central_app(central: ManagedCentralServer, scheduler: Scheduler, worker: Wor
     app.include_router(log_router(central.records, central.attachment))
     app.include_router(proof_router(central.proofs))
     _add_protocol_routes(app, central, scheduler)
-    add_helper_routes(app, central, scheduler)
     _add_status_routes(app, central, scheduler, metrics)
-    operator = admin.admin_router(central)
-    admin.add_operator_routes(operator, central)
-    admin.add_member_routes(operator, central)
-    admin.add_round_routes(operator, scheduler)
-    add_protection_routes(operator, central)
-    add_release_routes(operator, central, Releases(central, scheduler.history))
-    add_erasure_routes(app, operator, central.erasures)
-    app.include_router(operator)
+    app.include_router(operator_router(central, scheduler))
     return app
 
 
@@ -91,6 +82,24 @@ def _add_protocol_routes(app: FastAPI, central: ManagedCentralServer, scheduler:
         central.note_transport(latest.edge, latest.transport)
         addresses = digest(central.addresses()).hex()
         return {"release": scheduler.round_to_release(head), "addresses": addresses}
+
+    @app.post("/v1/polls", openapi_extra=TAKES_BYTES, response_class=BytesResponse)
+    def poll(message: Annotated[bytes, body(_MAX_POLL_BYTES)]) -> BytesResponse:
+        """Take a helper's signed poll. The answer is a cohort that awaits its mask, or empty."""
+        helper, cohort = central.poll(message)
+        scheduler.note_poll(helper)
+        return BytesResponse(cohort)
+
+    @app.post("/v1/masks", openapi_extra=TAKES_BYTES)
+    def submit_mask(message: Annotated[bytes, body(MAX_UPLOAD_BYTES)]) -> dict[str, bool]:
+        """Take a helper's signed sum of one cohort's masks. It is on disk when the answer comes."""
+        central.submit_mask(message)
+        return {"kept": True}
+
+    @app.post("/v1/erasures", openapi_extra=TAKES_BYTES)
+    def take_request(message: Annotated[bytes, body(MAX_REQUEST_BYTES)]) -> dict[str, str]:
+        """A device's signed request, a line feed and any ascent. It is on disk when answered."""
+        return {"order": central.erasures.request(message).hex()}
 
     @app.get("/v1/addresses", response_class=BytesResponse)
     def read_addresses() -> BytesResponse:

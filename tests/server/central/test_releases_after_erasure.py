@@ -13,11 +13,10 @@ from bioauth_protocol.audit import audit_folder
 from bioauth_protocol.records import Erasure
 from bioauth_protocol.wire import digest
 from bioauth_server.central.config import Config
-from bioauth_server.central.erasure_batches import MARGIN
+from bioauth_server.central.erasure_batches import MARGIN, ErasureRules
 from bioauth_server.central.history import History
 from bioauth_server.central.managed import ManagedCentralServer
 from bioauth_server.central.releases import Releases
-from bioauth_server.central.unlearning import ErasureRules
 from bioauth_server.storage.log import Log
 from bioauth_server.web.config import load_config
 from tests.federation.refusal import refused

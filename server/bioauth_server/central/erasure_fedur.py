@@ -1,4 +1,4 @@
-"""The operator's own recordings, for the distillation that follows an ascent."""
+"""FedUR's server stage: applying a device's ascent ahead of the rewind, if the model recovers."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -6,19 +6,44 @@ from pathlib import Path
 import numpy as np
 
 from bioauth import Recording
-from bioauth.internal.arrays import Floats
+from bioauth.internal.arrays import Floats, Tensors
 from bioauth.internal.errors import InputError, SignalError
 from bioauth.internal.model import Model
 from bioauth.internal.signal import analyse, read_people
-from bioauth_models.unlearning import Examples
+from bioauth_models.unlearning import Examples, Unlearner
+from bioauth_models.unlearning.base import without_momentum
+from bioauth_models.unlearning.fedur import recover
 from bioauth_protocol.erasure_request import row_of
+from bioauth_protocol.records import RecoveryCheck
+from bioauth_server.central.erasure_batches import ErasureRules
 
 _BEATS_A_PERSON = 40
 _MIN_PEOPLE = 4
 
 
+def apply_ascent(
+    unlearner: Unlearner,
+    state: Tensors,
+    ascent: Floats,
+    *,
+    reference: Tensors,
+    label: int,
+    removed: tuple[int, ...],
+    rules: ErasureRules,
+) -> tuple[Tensors | None, RecoveryCheck]:
+    """The new state, or None if its quality fell too far below `reference`'s, and the check."""
+    row, examples = row_of(label, removed), rules.examples(removed)
+    distillation = unlearner.distillation(state, ascent, row, examples)
+    result = recover(distillation, reference, tolerance=rules.tolerance)
+    gate = RecoveryCheck(result.strength, result.quality_before, result.quality_after)
+    return result.state and without_momentum(result.state), gate
+
+
 def read_examples(folder: Path, removed: tuple[int, ...], *, roster: bool) -> Examples:
-    """A subfolder for each person, named by label in a roster. Forgotten people are skipped."""
+    """The operator's recordings to distil on. Forgotten people are skipped.
+
+    `folder` has a subfolder for each person, which in a roster is named by their label.
+    """
     model, beats = Model.load(None), {}
     for number, (name, files) in enumerate(read_people(folder).items()):
         if roster and not name.isdecimal():
