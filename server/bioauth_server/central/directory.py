@@ -74,6 +74,13 @@ class Directory:
         )
         return self._connection.execute(query).scalar_one()
 
+    def first_tenth_joined(self) -> int:
+        """The log index by which a tenth of today's devices had joined."""
+        active = _MEMBERS.c.role == Join.TYPE, _MEMBERS.c.revoked.is_(None)
+        count = self._connection.execute(sql.select(sql.func.count()).where(*active)).scalar_one()
+        joins = sql.select(_MEMBERS.c.joined).where(*active).order_by(_MEMBERS.c.joined)
+        return self._connection.scalar(joins.offset(count // 10).limit(1)) or 0
+
     def expected_in(self, plan: Plan) -> tuple[int, list[int]]:
         """How many devices the plan admits, and the log index of each one's revocation since."""
         admitted = [

@@ -13,7 +13,6 @@ from bioauth_models.unlearning import Examples, Unlearner
 from bioauth_models.unlearning.fedur import TOLERANCE
 from bioauth_protocol.attachments import Attachments, decode_state, encode_state
 from bioauth_protocol.erasure_progress import FOLLOWED, ErasureProgress
-from bioauth_protocol.erasure_record import iso_time
 from bioauth_protocol.erasure_request import row_of
 from bioauth_protocol.lineage import Step, contributed, rewind, rounds_in
 from bioauth_protocol.records import Deletion, Erasure, Record, Unlearning, decode_record
@@ -35,6 +34,11 @@ class ErasureRules:
 
     batch_seconds: float = 14 * DAY
     deadline_seconds: float = 30 * DAY
+    finishes_cycles: bool = False
+    """Whether unreleased rounds get a batch's time to be finished and promoted before a rewind.
+
+    The adapt task needs it: its devices may be unable to pay for a cycle that was begun twice.
+    """
     tolerance: float = TOLERANCE
     examples: Callable[[tuple[int, ...]], Examples | None] = lambda removed: None
     """Takes the labels of those forgotten so far. For None, FedUR uses synthetic examples."""
@@ -55,23 +59,8 @@ class ErasureStatus:
     overdue: int
     release_outdated_since: int | None
     """When an erasure discarded the state of the release that devices run."""
-
-    def warnings(self, release: int) -> list[str]:
-        """What the operator must act on. `release` is the one in service."""
-        warnings = []
-        if self.overdue:
-            warnings.append(
-                f"Erasures that are past their deadline: {self.overdue}. Audits fail until they "
-                "are finished. End the open round with 'bioauth round close'."
-            )
-        if self.release_outdated_since:
-            name = f"Release {release}" if release else "The release that devices run"
-            warnings.append(
-                f"{name} may hold data that was erased at {iso_time(self.release_outdated_since)}. "
-                "Promote a replacement once rounds have retrained the model. They need privacy "
-                "budget, which fresh recordings bring."
-            )
-        return warnings
+    release_deadline: int | None
+    """The earliest deadline among the erasures that did, and so when to have replaced it by."""
 
 
 class Batches:
@@ -137,6 +126,7 @@ class Batches:
                 next_deadline=min(deadlines, default=None),
                 overdue=sum(deadline < now for deadline in deadlines),
                 release_outdated_since=progress.outdated_by.time if progress.outdated_by else None,
+                release_deadline=_release_deadline(progress),
             )
 
     def is_urgent(self, queued: list[QueuedErasure], rules: ErasureRules) -> bool:
@@ -213,13 +203,26 @@ def without_rows(
 
 
 def _next_unlearning(progress: ErasureProgress, rules: ErasureRules) -> int | None:
+    if not (batch := progress.batch):
+        return None
+    path, release = progress.lineage.path(), progress.release
+    is_unreleased = len(path) > 1 and not (release and release.state == path[-1].state)
+
     def due(erasure: Erasure) -> float:
         if erasure.method == "retraining":
             return erasure.time
-        if erasure.method != "rewind":  # the model has changed already, so there is less hurry
+        has_changed = erasure.method != "rewind"  # so there is less hurry
+        if has_changed or (rules.finishes_cycles and is_unreleased):
             return erasure.time + rules.batch_seconds
         last = progress.last_rewind
         return max(erasure.time, last.time + rules.batch_seconds) if last else erasure.time
 
-    times = (int(min(due(erasure), erasure.deadline - MARGIN)) for erasure in progress.batch)
-    return min(times, default=None)
+    return min(int(min(due(erasure), erasure.deadline - MARGIN)) for erasure in batch)
+
+
+def _release_deadline(progress: ErasureProgress) -> int | None:
+    cause = progress.outdated_by
+    if isinstance(cause, Unlearning):
+        promises = progress.promises.values()
+        return min(each.erasure.deadline for each in promises if each.unlearning is cause)
+    return cause and (cause.deadline or cause.time)  # release 0.1 set no deadline

@@ -44,6 +44,8 @@ class RoundSummary:
     dropped: tuple[str, ...]
     scored_against: bytes | None = None
     """If it summed histograms of scores: the state of the release that it compared with."""
+    index: int = 0
+    """Of its plan."""
 
     @property
     def had_sum(self) -> bool:
@@ -85,6 +87,11 @@ class Past:
         raise Refused("no_candidate", "The log never reached that state.")
 
     @property
+    def sums(self) -> list[RoundSummary]:
+        """The rounds that devices have paid for."""
+        return [each for each in self.rounds if each.had_sum]
+
+    @property
     def empty_rounds(self) -> int:
         """How many of the latest rounds in a row brought no sum."""
         return sum(1 for _ in takewhile(lambda each: not each.had_sum, reversed(self.rounds)))
@@ -105,15 +112,8 @@ class Past:
         charges = self._charges(until, latest).items()
         return epsilon_spent([(terms.person_noise, 1, count) for terms, count in charges], delta)
 
-    def affordable_from(self, rounds: int, *, budget: int, period: float) -> float:
-        """When a wearer who was in every sum can pay for `rounds` more out of `budget`."""
-        deadlines = [each.deadline for each in self.rounds if each.had_sum]
-        must_expire = deadlines[: max(len(deadlines) + rounds - budget, 0)]
-        return max(must_expire) + period if must_expire else 0
-
     def _charges(self, until: int | None, latest: int | None) -> Counter[Terms]:
-        rounds = (each for each in self.rounds if until is None or each.number <= until)
-        sums = [each.terms for each in rounds if each.had_sum]
+        sums = [each.terms for each in self.sums if until is None or each.number <= until]
         return Counter(sums[-latest:] if latest else sums)
 
 
@@ -168,6 +168,7 @@ class History:
             devices=opening.devices if opening else 0,
             dropped=tuple(cohort.code for cohort in result.dropped),
             scored_against=plan.recipe.baseline if is_scoring(plan.recipe) else None,
+            index=plan.index,
         )
 
 

@@ -82,6 +82,7 @@ class ManagedCentralServer(CentralServer):
         rules = ErasureRules(
             batch_seconds=config.forgetting.batch_days * DAY,
             deadline_seconds=config.forgetting.deadline_days * DAY,
+            finishes_cycles=self.task.name == "adapt",
             tolerance=config.forgetting.tolerance,
         )
         if examples := config.forgetting.examples:

@@ -1,7 +1,7 @@
 """When rounds open and close. All that it must remember is in the log, so a restart is safe."""
 
 import threading
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from time import sleep
 
 from bioauth_models.tasks import adapt
@@ -9,6 +9,7 @@ from bioauth_protocol.chain import Head
 from bioauth_protocol.errors import Refused
 from bioauth_protocol.records import Plan, Result
 from bioauth_protocol.wire import decode
+from bioauth_server.central.budget import Budget
 from bioauth_server.central.directory import Directory
 from bioauth_server.central.history import History, Past
 from bioauth_server.central.managed import ManagedCentralServer
@@ -24,7 +25,8 @@ _PAUSE_SECONDS = 24 * 3600
 class Scheduler:
     def __init__(self, central: ManagedCentralServer) -> None:
         self.reports, self.history = Reports(), History(central)
-        self.terms = central.config.privacy.terms
+        self.budget = Budget(central.config, central.state)
+        self._min_cohort = central.config.privacy.min_cohort
         self._central, self._rules, self._clock = central, central.config.rounds, central.clock
         self._started = self._clock()
         self._hurried: tuple[bytes, float] = (b"", 0.0)
@@ -58,7 +60,7 @@ class Scheduler:
                 raise Refused("busy", "A round's number can't pass the Unix time. Check the clock.")
             line = self._central.open_round(
                 head.round + 1,
-                self.terms,
+                self.budget.terms(self._devices()),
                 seconds=self._rules.seconds,
                 effective_cohort=self._central.config.privacy.effective_cohort,
             )
@@ -94,12 +96,10 @@ class Scheduler:
     def waiting_for(self) -> str | None:
         """Why the next round wouldn't open by itself now."""
         rules, past, now = self._rules, self.history.read(), self._clock()
-        head, k = self._central.head, self.terms.min_cohort
-        with self._central.reading() as connection:
-            devices = Directory(connection).devices()
+        head, k = self._central.head, self._min_cohort
+        devices = self._devices()
         needed = max(rules.devices or k * len(head.edges), k)
         opened = past.last_plan.deadline - rules.seconds if past.last_plan else 0
-        renewal = self._renewal_time(past)
         reasons = {
             "'bioauth round open', since rounds.automatic is off": not rules.automatic,
             f"a rounds.limit above {rules.limit}": 0 < rules.limit <= past.counted - past.discarded,
@@ -107,26 +107,44 @@ class Scheduler:
             # Devices would spend their budget on a round that can't be opened.
             "every helper to be in touch": bool(self.silent_helpers(head)),
             f"{needed} devices, of which {devices} have joined": devices < needed,
-            f"wearers' budgets to renew, on {datetime.fromtimestamp(renewal, UTC):%Y-%m-%d}": (
-                now < renewal
-            ),
             "devices with budget left, or a day to pass": self._is_out_of_budget(head, past),
             "rounds.interval_seconds to pass": rules.interval_seconds > 0
             and now < opened + rules.interval_seconds,
             "the clock to pass the last round's number": head.round + 1 > now,
         }
-        return next((reason for reason, holds in reasons.items() if holds), None)
+        reason = next((reason for reason, holds in reasons.items() if holds), None)
+        return reason or self._saving_budget(head, past, devices)
 
-    def _renewal_time(self, past: Past) -> float:
-        """When wearers can pay for the next round or, in the adapt task, the rest of its cycle."""
-        privacy = self._central.config.privacy
-        if not privacy.renewal_days:
-            return 0
-        rounds = 1
-        if self._central.task.name == "adapt":
-            rounds = len(adapt.CYCLE) - adapt.CYCLE.index(adapt.next_stage(self._central.state))
-        period = timedelta(days=privacy.renewal_days).total_seconds()
-        return past.affordable_from(rounds, budget=privacy.rounds, period=period)
+    def _devices(self) -> int:
+        with self._central.reading() as connection:
+            return Directory(connection).devices()
+
+    def _saving_budget(self, head: Head, past: Past, devices: int) -> str | None:
+        """What to wait for, if devices can't pay for the next round, or need that to retrain."""
+        budget, sums, now = self.budget, past.sums, self._clock()
+        renews = self._central.config.privacy.renewal_days > 0
+        has_finished = bool(sums and sums[-1].scored_against and sums[-1].devices) and (
+            sums[-1].state == head.state
+        )
+        if not (renews or has_finished):
+            return None
+        with self._central.reading() as connection:
+            grown_since = Directory(connection).first_tenth_joined()
+        sums = [each for each in sums if each.index > grown_since]  # few paid for the others
+        if renews and now < (renewal := budget.affordable_from(sums, self._rounds_due(), devices)):
+            return f"wearers' budgets to renew, on {_date(renewal)}"
+        if has_finished and (rewind := self._central.erasures.status().next_unlearning):
+            return f"the rewind on {_date(rewind)}, which may discard any further rounds"
+        saves = has_finished and sums and (renews or budget.schedules(devices) > 1)
+        if saves and now < (refresh := sums[-1].deadline + budget.period):
+            return f"an erasure, or {_date(refresh)}: the budget that is left is kept to retrain"
+        return None
+
+    def _rounds_due(self) -> int:
+        """The next round or, in the adapt task, the rest of its cycle: a part is of no use."""
+        if self._central.task.name != "adapt":
+            return 1
+        return len(adapt.CYCLE) - adapt.CYCLE.index(adapt.next_stage(self._central.state))
 
     def _is_over(self, head: Head, plan: Plan) -> bool:
         reports = self.reports.on_open_round(head).values()
@@ -144,7 +162,7 @@ class Scheduler:
             return False
         with self._central.reading() as connection:
             newcomers = Directory(connection).devices(joined_after=plan.index)
-        too_few = notices["ready"] + newcomers < self.terms.min_cohort
+        too_few = notices["ready"] + newcomers < self._min_cohort
         return too_few and self._clock() < plan.deadline + _PAUSE_SECONDS
 
     def _should_end_early(self, head: Head, plan: Plan) -> bool:
@@ -173,3 +191,7 @@ class Scheduler:
             devices=result.opening.devices if result.opening else 0,
             dropped=[cohort.code for cohort in result.dropped],
         )
+
+
+def _date(seconds: float) -> str:
+    return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d}"

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from bioauth_models.strategies import DEFAULT_STRATEGY, FederationShape, Strategy, inactive_warning
 from bioauth_models.strategies.base import classes_in
 from bioauth_protocol.chain import Head
+from bioauth_protocol.erasure_record import iso_time
 from bioauth_protocol.records import Quality
 from bioauth_server.central.directory import Directory, EdgeAddress
 from bioauth_server.central.erasure_batches import ErasureStatus
@@ -122,7 +123,7 @@ class FederationStatus:
 def read_status(
     central: ManagedCentralServer, scheduler: Scheduler, refusals: dict[str, int]
 ) -> FederationStatus:
-    head, past, terms = central.head, scheduler.history.read(), scheduler.terms
+    head, past, budget = central.head, scheduler.history.read(), scheduler.budget
     with central.reading() as connection:
         directory = Directory(connection)
         devices, servers = directory.devices(), directory.edges()
@@ -134,11 +135,11 @@ def read_status(
         HelperSummary(each.id.hex(), scheduler.seconds_since_poll(each.id), each.id in silent)
         for each in head.helpers
     ]
-    lasts = central.config.privacy.rounds
+    terms, paid = budget.terms(devices), budget.latest_paid(past.sums)
     declined = {code: n for code, n in scheduler.reports.notices(head).items() if code != "ready"}
     erasures = central.erasures.status()
     warnings = [
-        *erasures.warnings(0 if head.fallback else head.release),  # either may be at fault
+        *_erasure_warnings(erasures, head, central.clock()),
         *_protection_warnings(head, silent, quarantined),
         *filter(None, (central.url_problem(each) for each in servers)),
         *_empty_round_warnings(past.empty_rounds, declined),
@@ -173,10 +174,10 @@ def read_status(
             delta,
             terms.noise,
             terms.min_cohort,
-            *past.epsilons(delta, latest=lasts),
-            lasts,
+            *past.epsilons(delta, latest=paid),
+            central.config.privacy.rounds * budget.schedules(devices),
             *past.epsilons(delta),
-            past.person_epsilon(delta, latest=lasts),
+            past.person_epsilon(delta, latest=paid),
             central.config.privacy.renewal_days,
         ),
         refusals=refusals,
@@ -190,6 +191,27 @@ def read_status(
         declined=declined,
         evidence=read_evidence(central, past),
     )
+
+
+def _erasure_warnings(erasures: ErasureStatus, head: Head, now: float) -> list[str]:
+    warnings = []
+    if erasures.overdue:
+        warnings.append(
+            f"Erasures that are past their deadline: {erasures.overdue}. Audits fail until they "
+            "are finished. End the open round with 'bioauth round close'."
+        )
+    if due := erasures.release_deadline:
+        # While a release is staged, either of the two in service may be at fault.
+        is_named = head.release and not head.fallback
+        name = f"Release {head.release}" if is_named else "The release that devices run"
+        cure = (
+            f"Promote its replacement by {iso_time(due)}, once rounds have retrained the model."
+            if now <= due
+            else f"Its replacement was due by {iso_time(due)}. Promote one, or withdraw it with "
+            "'bioauth rollback --to 0'."
+        )
+        warnings.append(f"{name} may hold data that was erased. {cure}")
+    return warnings
 
 
 def _protection_warnings(head: Head, silent_helpers: list[bytes], quarantined: int) -> list[str]:
