@@ -13,6 +13,7 @@ from bioauth_models.accounting import noise_for
 from bioauth_models.tasks import TASKS, adapt
 from bioauth_protocol.errors import Refused
 from bioauth_protocol.records import MAX_MIN_COHORT, MAX_WIDE_MIN_COHORT, Terms
+from bioauth_server.central.budget import Budget
 from bioauth_server.central.config import Config, Privacy, central_folder
 from bioauth_server.cli.privacy_options import (
     add_privacy_options,
@@ -72,6 +73,13 @@ def _run(arguments: Namespace) -> Outcome:
         f"Cohorts     an edge server with {smallest} devices reaches {k} in {chance:.1%} of rounds",
         *(f"{f'Tier {name}':<11} {verdict['message']}" for name, verdict in tiers.items()),
     ]
+    planned = replace(config or Config(), task=task, privacy=privacy)
+    schedules = Budget(planned).schedules(arguments.devices)
+    if schedules > 1:
+        lines.append(
+            f"Retraining  a fleet this large is asked for {math.sqrt(schedules):.2g} times that "
+            f"noise, so that one budget pays for {schedules} times the rounds"
+        )
     larger = min(
         int(smallest * arguments.turnout / 2),
         MAX_WIDE_MIN_COHORT if task == "adapt" else MAX_MIN_COHORT,
@@ -90,6 +98,7 @@ def _run(arguments: Namespace) -> Outcome:
         "device_noise": terms.device_noise,
         "noise_in_mean": in_mean,
         "rounds": privacy.rounds,
+        "schedules": schedules,
         "min_cohort": k,
         "privacy_unit": privacy.unit,
         "delta": privacy.delta,

@@ -9,8 +9,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import accumulate
 
-from bioauth.internal.arrays import Tensors
-from bioauth_models.tasks import adapt
 from bioauth_protocol.records import Terms
 from bioauth_server.central.config import Config
 from bioauth_server.central.erasure_batches import DAY
@@ -19,20 +17,22 @@ from bioauth_server.central.history import RoundSummary
 _RECORDING_DAYS = 30
 """How long a device keeps a recording by default, and so how long its budget must last."""
 _AMPLE_COHORT = {("adapt", "person"): 500, ("fleet", "beat"): 100}
-"""By task and unit: added noise never exceeds that of one cohort this large on a whole budget."""
+"""By task and unit: the mean's noise is never raised past that of a single cohort this large."""
 _ROUNDING = 1e-7
 
 
 class Budget:
-    """What the central server plans to spend of each device's budget. Their own ledgers bind."""
+    """What the central server plans to spend of each device's budget. Their own ledgers bind.
 
-    def __init__(self, config: Config, state: Tensors) -> None:
+    A federation that release 0.1 founded has no schedule: its rounds only train.
+    """
+
+    def __init__(self, config: Config, *, has_schedule: bool = True) -> None:
         self._privacy = privacy = config.privacy
         days = privacy.renewal_days or _RECORDING_DAYS
         self.period = days * DAY
         # One schedule for each rewind in the period, and one that no rewind asked for.
         self._wanted = math.ceil(days / max(config.forgetting.batch_days, 1)) + 1
-        has_schedule = adapt.first_statistics(1).keys() <= state.keys()
         is_divisible = has_schedule and privacy.sampling_rate == 1
         self._ample = _AMPLE_COHORT.get((config.task, privacy.unit)) if is_divisible else None
 

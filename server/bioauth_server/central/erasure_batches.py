@@ -211,8 +211,8 @@ def _next_unlearning(progress: ErasureProgress, rules: ErasureRules) -> int | No
     def due(erasure: Erasure) -> float:
         if erasure.method == "retraining":
             return erasure.time
-        has_changed = erasure.method != "rewind"  # so there is less hurry
-        if has_changed or (rules.finishes_cycles and is_unreleased):
+        has_changed_model = erasure.method != "rewind"
+        if has_changed_model or (rules.finishes_cycles and is_unreleased):
             return erasure.time + rules.batch_seconds
         last = progress.last_rewind
         return max(erasure.time, last.time + rules.batch_seconds) if last else erasure.time
@@ -225,4 +225,4 @@ def _release_deadline(progress: ErasureProgress) -> int | None:
     if isinstance(cause, Unlearning):
         promises = progress.promises.values()
         return min(each.erasure.deadline for each in promises if each.unlearning is cause)
-    return cause and (cause.deadline or cause.time)  # release 0.1 set no deadline
+    return (cause.deadline or cause.time) if cause else None  # release 0.1 set no deadline

@@ -25,7 +25,8 @@ _PAUSE_SECONDS = 24 * 3600
 class Scheduler:
     def __init__(self, central: ManagedCentralServer) -> None:
         self.reports, self.history = Reports(), History(central)
-        self.budget = Budget(central.config, central.state)
+        has_schedule = adapt.first_statistics(1).keys() <= central.state.keys()
+        self.budget = Budget(central.config, has_schedule=has_schedule)
         self._min_cohort = central.config.privacy.min_cohort
         self._central, self._rules, self._clock = central, central.config.rounds, central.clock
         self._started = self._clock()
@@ -123,14 +124,14 @@ class Scheduler:
         """What to wait for, if devices can't pay for the next round, or need that to retrain."""
         budget, sums, now = self.budget, past.sums, self._clock()
         renews = self._central.config.privacy.renewal_days > 0
-        has_finished = bool(sums and sums[-1].scored_against and sums[-1].devices) and (
-            sums[-1].state == head.state
-        )
+        last = sums[-1] if sums else None
+        has_finished = last and last.scored_against and last.devices and last.state == head.state
         if not (renews or has_finished):
             return None
         with self._central.reading() as connection:
             grown_since = Directory(connection).first_tenth_joined()
-        sums = [each for each in sums if each.index > grown_since]  # few paid for the others
+        # Nine devices in ten joined too late to pay for any sum before that.
+        sums = [each for each in sums if each.index > grown_since]
         if renews and now < (renewal := budget.affordable_from(sums, self._rounds_due(), devices)):
             return f"wearers' budgets to renew, on {_date(renewal)}"
         if has_finished and (rewind := self._central.erasures.status().next_unlearning):
