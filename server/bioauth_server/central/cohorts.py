@@ -17,8 +17,8 @@ from bioauth_protocol.records import Dropped, Plan
 from bioauth_protocol.registry import active_edge
 from bioauth_protocol.wire import detach, digest, encode
 from bioauth_server.central.keys import RoundSecret
+from bioauth_server.storage.database import table
 from bioauth_server.storage.log import Log
-from bioauth_server.storage.tables import table
 
 _COHORTS = table("cohorts", "edge", "number", "digest", "message", "fault", "reason")
 _COUNTED = table("counted", "device")

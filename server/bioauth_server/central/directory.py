@@ -11,9 +11,8 @@ from bioauth_protocol.http.address import checked_url
 from bioauth_protocol.records import Join, Plan
 from bioauth_protocol.wire import Digest, digest
 from bioauth_server.central.config import Config
-from bioauth_server.storage.database import Database
+from bioauth_server.storage.database import Database, table
 from bioauth_server.storage.log import Log
-from bioauth_server.storage.tables import table
 
 _EDGES = table("edge_servers", "id", "name", "url")
 _INVITES = table("invites", "id", "expires", "device", "edge", "label")

@@ -26,7 +26,7 @@ from bioauth_protocol.records import (
     is_restart,
 )
 from bioauth_server.central.managed import ManagedCentralServer
-from bioauth_server.storage.tables import table
+from bioauth_server.storage.database import table
 
 _RECORDS = table("records", "position", "type", "line")
 _TYPES = [

@@ -12,8 +12,8 @@ from bioauth_protocol.records import Join
 from bioauth_protocol.signing import check_signature
 from bioauth_protocol.wire import digest
 from bioauth_server.central.keys import Keys
+from bioauth_server.storage.database import table
 from bioauth_server.storage.log import Log
-from bioauth_server.storage.tables import table
 
 _INVITES = table("invites", "id", "expires", "device", "edge", "label")
 

@@ -14,7 +14,7 @@ import sqlalchemy as sql
 from bioauth_protocol.errors import Refused
 from bioauth_protocol.messages import Cohort
 from bioauth_protocol.records import MAX_QUARANTINED
-from bioauth_server.storage.tables import table
+from bioauth_server.storage.database import table
 
 RESHUFFLED_ROUNDS = 50
 """After each failed cohort."""

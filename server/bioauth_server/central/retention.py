@@ -16,10 +16,9 @@ from bioauth_protocol.records import Plan, Pruning, Record, Result
 from bioauth_protocol.signing import sign
 from bioauth_protocol.wire import decode
 from bioauth_server.central.keys import Keys
-from bioauth_server.storage.database import Database
+from bioauth_server.storage.database import Database, table
 from bioauth_server.storage.log import Log
 from bioauth_server.storage.proofs import Proofs, Tree
-from bioauth_server.storage.tables import table
 
 _RECORDS = table("records", "position", "type", "line")
 _MEMBERS = table("members", "id", "joined")

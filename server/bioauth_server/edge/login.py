@@ -23,9 +23,8 @@ from bioauth_protocol.http.login import login_message, similarity
 from bioauth_protocol.records import Join
 from bioauth_protocol.registry import RegistryEntry, revoked_key
 from bioauth_server.edge.config import LoginConfig
-from bioauth_server.storage.database import Database
+from bioauth_server.storage.database import Database, table
 from bioauth_server.storage.log import Log
-from bioauth_server.storage.tables import table
 from bioauth_server.web.logs import log_event
 
 MAX_RECENT_LOGINS = 60

@@ -24,10 +24,9 @@ from bioauth_server.edge.config import EdgeConfig, LoginConfig
 from bioauth_server.edge.login import Logins
 from bioauth_server.edge.notices import Notices
 from bioauth_server.edge.sums import RunningSums, discard_sums
-from bioauth_server.storage.database import Database
+from bioauth_server.storage.database import Database, table
 from bioauth_server.storage.log import Log, LogKeeper
 from bioauth_server.storage.proofs import Proofs
-from bioauth_server.storage.tables import table
 
 _MEMBERS = table("members", "id", "revoked")
 _RECEIPTS = table("receipts", "device")

@@ -17,7 +17,7 @@ from bioauth_protocol.errors import Refused
 from bioauth_protocol.messages import MAX_COHORTS, Receipt
 from bioauth_protocol.records import MAX_MIN_COHORT, Plan
 from bioauth_protocol.wire import decode, encode
-from bioauth_server.storage.tables import table
+from bioauth_server.storage.database import table
 
 _BLOCK_SIZE = MAX_MIN_COHORT
 _RESHUFFLING_LANES = 16

@@ -19,9 +19,8 @@ from bioauth_protocol.records import Helper, Plan, Result
 from bioauth_protocol.registry import active_edge
 from bioauth_protocol.signing import ServerKey, check_signature, sign
 from bioauth_protocol.wire import attach, decode, digest, encode
-from bioauth_server.storage.database import Database
+from bioauth_server.storage.database import Database, table
 from bioauth_server.storage.log import Log, LogKeeper
-from bioauth_server.storage.tables import table
 
 _UNMASKED = table("unmasked", "device", "cohort")
 _SIGNING_KEY, _MASK_KEY = Path("keys", "signing.pem"), Path("keys", "mask.key")

@@ -15,11 +15,17 @@ from alembic.util import CommandError
 
 from bioauth.internal.errors import InputError
 from bioauth_protocol.errors import StateError
-from bioauth_server.storage.tables import table
 
 _LOCK_SECONDS = 60
 _PROBE_LOCK_SECONDS = 2
 _PROBE_INTERVAL_SECONDS = 1
+
+
+def table(name: str, *columns: str) -> sql.TableClause:
+    """A table for queries. Its types and constraints stand in the migrations alone."""
+    return sql.table(name, *map(sql.column, columns))
+
+
 _VERSION = table("alembic_version", "version_num")
 
 

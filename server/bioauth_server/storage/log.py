@@ -19,8 +19,7 @@ from bioauth_protocol.records import (
 )
 from bioauth_protocol.registry import RegistryEntry, changed_member
 from bioauth_protocol.wire import decode, encode
-from bioauth_server.storage.database import Database
-from bioauth_server.storage.tables import table
+from bioauth_server.storage.database import Database, table
 
 _HEAD = table("head", "federation", "message")
 _RECORDS = table("records", "position", "type", "round", "line")

@@ -23,9 +23,8 @@ from bioauth_protocol.records import (
     decode_record,
 )
 from bioauth_protocol.wire import MAX_MESSAGE_BYTES, attach, decode, digest, encode
-from bioauth_server.storage.database import Database
+from bioauth_server.storage.database import Database, table
 from bioauth_server.storage.log import Log
-from bioauth_server.storage.tables import table
 
 _RECORDS = table("records", "position", "type", "line")
 _NODES = table("tree_nodes", "id", "hash")
