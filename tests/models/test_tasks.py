@@ -9,7 +9,7 @@ from bioauth import InputError
 from bioauth.internal.synthetic import SyntheticPerson
 from bioauth_models.beats import kept_beats
 from bioauth_models.checkpoint import Checkpoint
-from bioauth_models.strategies.base import CLASSES
+from bioauth_models.strategies.base import CLASSES, ROUNDS
 from bioauth_models.tasks import LocalData, get_task, roster
 from bioauth_protocol.model_step import apply_step
 
@@ -50,8 +50,8 @@ def test_one_beat_moves_an_update_by_at_most_one(running, devices, seed, clip, w
     task, state = running
     random = np.random.default_rng(seed)
     if warp:
-        state = {name: value * np.float32(random.uniform(0.1, 8)) for name, value in state.items()}
-        state[CLASSES] = np.float32([PEOPLE])
+        warped = {name: value * np.float32(random.uniform(0.1, 8)) for name, value in state.items()}
+        state = warped | {count: state[count] for count in (CLASSES, ROUNDS)}
     recipe = dataclasses.replace(task.recipe(state), clip=clip)
     data = devices[0]
     odd_beat = random.normal(size=(1, *data.beats.shape[1:])).astype(np.float32)
