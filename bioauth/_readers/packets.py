@@ -68,9 +68,15 @@ def _run_on(rows: Floats) -> bool:
     rows = rows[np.isfinite(rows).all(axis=1)]
     if len(rows) < 8:
         return False
-    across, down = (np.abs(np.diff(rows, axis=axis)).mean() for axis in (1, 0))
-    between = np.abs(rows[1:, 0] - rows[:-1, -1]).mean()
-    return bool(max(across, between) < 0.65 * down)
+    across, down = (_usual_size(np.diff(rows, axis=axis)) for axis in (1, 0))
+    between = _usual_size(rows[1:, 0] - rows[:-1, -1])
+    return max(across, between) < 0.65 * down
+
+
+def _usual_size(steps: Floats) -> float:
+    """The mean size, less the largest tenth, which a spike or a row of totals would decide."""
+    sizes = np.sort(np.abs(steps[np.isfinite(steps)]))
+    return float(sizes[: len(sizes) - len(sizes) // 10].mean()) if len(sizes) else 0.0
 
 
 def without_other_sensors(
@@ -182,7 +188,7 @@ def _break_the_wave(signal: Floats, starts: Ints, stops: Ints) -> bool:
 
     def kink(following: Ints) -> float:
         rows = np.array([starts - 2, starts - 1, following, following + 1])
-        return float(np.nansum(np.abs(np.diff(signal.take(rows, mode="clip"), 2, axis=0))))
+        return _usual_size(np.diff(signal.take(rows, mode="clip"), 2, axis=0))
 
     return kink(stops) < 0.6 * kink(starts)
 

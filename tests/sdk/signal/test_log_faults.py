@@ -18,6 +18,7 @@ from tests.sdk.signal.test_devices import (
     PULSE,
     ROWS,
     SAMPLES,
+    TWICE,
     UNIX_MS,
     assert_exact,
     emotibit_packets,
@@ -128,6 +129,16 @@ def test_a_log_that_leaves_its_rate_in_doubt_takes_the_caller_s(read, name):
 def test_a_clock_that_is_reset_has_not_wrapped(read):
     recording = read(table("ms,ppg\n", lambda i, x: f"{10 * (i % 600)},{x}"))
     assert [len(stretch.samples) for stretch in recording.stretches()] == [600, 400]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [table("n,ppg\n", lambda i, x: f"{i % 256},{x}", TWICE), TIMED["a packet in each row"]],
+    ids=["twice", "a packet in each row"],
+)
+def test_a_row_of_totals_hides_no_fault(read, content):
+    totals = "Total" + ",9999999" * content.split()[0].count(",")
+    assert read(f"{content}{totals}\n", rate=RATE).seconds == pytest.approx(10, abs=0.11)
 
 
 def test_like_channels_are_no_packet(read):
