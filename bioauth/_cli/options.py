@@ -1,5 +1,6 @@
 """The flags that several commands share, and what they name: recordings, stores and secrets."""
 
+import json
 import os
 import sys
 from argparse import ArgumentParser, Namespace
@@ -93,15 +94,20 @@ def read_recovery_code(arguments: Namespace) -> str | None:
         return os.environ.get(RECOVERY_CODE_VARIABLE) or None
     if str(path) == "-":
         return _code_from_stdin()
-    return read_limited(path, _MAX_SECRET_FILE_BYTES).decode("utf-8-sig", errors="replace")
+    data = read_limited(path, _MAX_SECRET_FILE_BYTES)
+    # Windows PowerShell's > writes UTF-16. Like JSON, a code begins with an ASCII character.
+    code = data.decode(json.detect_encoding(data), errors="replace")
+    if not code.strip():
+        raise InputError(f"{path} is empty. Put the recovery code in it.")
+    return code
 
 
 def _code_from_stdin() -> str:
     try:
-        code = str(sys.stdin.readline(_MAX_SECRET_FILE_BYTES))
+        code = str(sys.stdin.readline(_MAX_SECRET_FILE_BYTES)).removeprefix("\ufeff")
     except (OSError, ValueError) as error:
         raise InputError(f"Can't read the recovery code from stdin: {error}") from error
-    if not code:
+    if not code.strip():
         raise InputError("stdin is closed or empty. Pipe the recovery code in, or name its file.")
     return code
 

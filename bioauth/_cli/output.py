@@ -32,6 +32,10 @@ def prepare_streams() -> None:
         sys.stderr = io.StringIO()
     if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.closed:
         with suppress(OSError):
+            if isinstance(sys.stdout.buffer, io.RawIOBase):
+                # Under `python -u`, a write that the disk takes only part of would pass for whole.
+                descriptor, encoding = sys.stdout.fileno(), sys.stdout.encoding
+                sys.stdout = open(descriptor, "w", 1, encoding, closefd=False)  # noqa: SIM115
             sys.stdout.reconfigure(errors="backslashreplace")
 
 

@@ -127,6 +127,36 @@ def test_no_code_on_stdin_is_no_verdict(auth, monkeypatch, capsys, stdin):
     assert "stdin" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("source", ["code", "-"])
+def test_a_blank_code_is_no_verdict(auth, monkeypatch, capsys, source):
+    Path("code").write_text("\n")
+    monkeypatch.setattr(sys, "stdin", io.StringIO("\n"))
+    assert main([*NEW_CODE, f"--recovery-code-file={source}"]) == 2
+    assert "empty" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le"])
+def test_a_code_is_read_as_windows_saves_it(auth, encoding):
+    Path("code").write_bytes(f"{Path('code').read_text()}\r\n".encode(encoding))
+    assert main(NEW_CODE) == 0
+
+
+def test_a_code_on_stdin_may_follow_a_byte_order_mark(auth, monkeypatch):
+    monkeypatch.setattr(sys, "stdin", io.StringIO("\ufeff" + Path("code").read_text()))
+    assert main([*NEW_CODE, "--recovery-code-file=-"]) == 0
+
+
+def test_a_signature_goes_through_a_link_or_a_pipe(auth, capsys):
+    sign = ["sign", *NEW_CODE[1:], "--message=hi"]
+    Path("link").symlink_to("target")
+    assert main([*sign, "--out=link"]) == 0
+    assert Path("target").read_bytes().hex() == capsys.readouterr().out.strip()
+    os.mkfifo("pipe")
+    with os.fdopen(os.open("pipe", os.O_RDONLY | os.O_NONBLOCK), "rb") as pipe:
+        assert main([*sign, "--out=pipe"]) == 0
+        assert pipe.read().hex() == capsys.readouterr().out.strip()
+
+
 def test_users_names_a_damaged_file_and_lists_the_rest(auth, capsys):
     Path("store/wearers", "0" * 32 + ".bin").write_bytes(b"damaged")
     assert main(["users", *STORE, "--json"]) == 0
@@ -143,6 +173,17 @@ def test_a_real_full_device_and_closed_pipe_leave_the_old_code(auth):
         results.append(process(["verify", "--json"], stdout=pipe))
     assert [result.returncode for result in results] == [2, 141, 2]
     assert not any(re.search("Traceback|Exception", result.stderr) for result in results)
+    assert works(auth, Path("code").read_text())
+
+
+@pytest.mark.slow
+def test_a_code_that_is_cut_off_in_unbuffered_output_never_takes_effect(auth):
+    limit = 2**20
+    prelude = f"import resource\nresource.setrlimit(resource.RLIMIT_FSIZE, ({limit}, {limit}))"
+    Path("log").write_bytes(bytes(limit - 20))
+    with Path("log").open("a") as log:
+        result = process(NEW_CODE, prelude, stdout=log, env=os.environ | {"PYTHONUNBUFFERED": "1"})
+    assert (result.returncode, Path("log").stat().st_size) == (2, limit)
     assert works(auth, Path("code").read_text())
 
 
