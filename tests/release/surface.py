@@ -15,6 +15,7 @@ import httpx
 
 import bioauth
 import bioauth_edge
+from bioauth._cli.dispatch import HelpShown
 from bioauth._cli.main import main
 
 _PROTOCOL_METHODS = ("__enter__", "__exit__", "__bool__", "__len__", "__iter__", "__contains__")
@@ -75,7 +76,7 @@ def _parser_of(name):
     def capture(parser, *_):
         parsers.append(parser)
         if parser.prog != "bioauth":
-            raise SystemExit(0)
+            raise HelpShown(0)
         return argparse.Namespace(command=name), []
 
     with (
