@@ -24,7 +24,7 @@ from bioauth._cli.options import (
 )
 from bioauth._cli.output import OutputError, show
 from bioauth.internal.errors import InputError, LockedOut, NotRecognized
-from bioauth.internal.files import write_atomically
+from bioauth.internal.files import write_output
 from bioauth.internal.progress import note
 
 MAX_MESSAGE_BYTES = 64 * 2**20
@@ -132,7 +132,7 @@ def sign(parser: ArgumentParser) -> Runner:
         with key:
             signature = key.sign(message)
         if arguments.out:
-            _save(arguments.out, signature)
+            write_output(arguments.out, signature)
         data = {"signature": signature.hex(), "public_key": key.public_key.hex()}
         return Outcome(signature.hex(), {"user": arguments.user, "accepted": True, **data})
 
@@ -231,14 +231,6 @@ def _issue_code(
         if shown:
             note("The code above may not be in force. Try it, and keep any older one until then.")
         raise
-
-
-def _save(path: Path, data: bytes) -> None:
-    # A rename would put a plain file in the place of a pipe, or of a link such as /dev/stdout.
-    if path.is_symlink() or (path.exists() and not path.is_file()):
-        path.write_bytes(data)
-    else:
-        write_atomically(path, data)
 
 
 def _code_notice(code: str) -> str:

@@ -11,7 +11,7 @@ from bioauth._signal.recording import Recording
 from bioauth._signal.windows import Verdict, Window
 from bioauth.internal.arrays import Bools, Floats
 from bioauth.internal.errors import MissingExtra
-from bioauth.internal.files import write_atomically
+from bioauth.internal.files import write_output
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -44,7 +44,7 @@ def plot(recording: Recording, analysis: Analysis, title: str, path: Path) -> No
         panel.spines[["top", "right"]].set_visible(False)
     image = io.BytesIO()
     figure.savefig(image, format=path.suffix[1:].lower(), dpi=110)
-    write_atomically(path, image.getvalue())
+    write_output(path, image.getvalue())
 
 
 def _draw_whole(axes: "Axes", recording: Recording, analysis: Analysis) -> None:

@@ -60,6 +60,14 @@ def write_atomically(
     sync_directory(path.parent)
 
 
+def write_output(path: Path, data: bytes) -> None:
+    """Write a file that the user named, which may be a pipe or a link such as /dev/stdout."""
+    if path.is_symlink() or (path.exists() and not path.is_file()):
+        path.write_bytes(data)  # A rename would put a plain file in its place.
+    else:
+        write_atomically(path, data)
+
+
 def write_json(path: Path, value: object) -> None:
     """Replace `path` with `value` as indented JSON, as `write_atomically` does."""
     write_atomically(path, (json.dumps(value, indent=2, allow_nan=False) + "\n").encode())

@@ -26,7 +26,7 @@ from bioauth.internal.cli import (
     read_recovery_code,
 )
 from bioauth.internal.errors import InputError
-from bioauth.internal.files import write_atomically
+from bioauth.internal.files import write_output
 from bioauth.internal.progress import note
 from bioauth_edge.consent import read_statement
 from bioauth_edge.member import FOLLOW_INTERVAL, Member
@@ -338,7 +338,7 @@ def forget(arguments: Namespace) -> Outcome:
     if report.record is None:
         return Outcome(report.message, {"status": report.status, "message": report.message}, False)
     if arguments.out:
-        write_atomically(arguments.out, report.record.read_bytes())
+        write_output(arguments.out, report.record.read_bytes())
     path = arguments.out or report.record
     data = {"status": report.status, "file": str(path), **summary(read_erasure(path))}
     return Outcome(f"{report.message}\nKeep the signed record: {path}", data)

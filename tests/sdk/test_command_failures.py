@@ -157,6 +157,12 @@ def test_a_signature_goes_through_a_link_or_a_pipe(auth, capsys):
         assert pipe.read().hex() == capsys.readouterr().out.strip()
 
 
+def test_a_plot_goes_through_a_link(auth):
+    Path("link.png").symlink_to("target.png")
+    assert main(["inspect", "ada.npy", f"--rate={RATE}", "--plot=link.png"]) == 0
+    assert Path("target.png").read_bytes().startswith(b"\x89PNG")
+
+
 def test_users_names_a_damaged_file_and_lists_the_rest(auth, capsys):
     Path("store/wearers", "0" * 32 + ".bin").write_bytes(b"damaged")
     assert main(["users", *STORE, "--json"]) == 0

@@ -5,7 +5,7 @@ from argparse import ArgumentTypeError, Namespace
 
 from bioauth.internal.cli import Outcome
 from bioauth.internal.errors import InputError
-from bioauth.internal.files import write_atomically
+from bioauth.internal.files import write_output
 from bioauth_protocol.erasure_record import describe, summary
 from bioauth_protocol.records import Erasure
 from bioauth_protocol.wire import decode
@@ -29,7 +29,7 @@ def run(arguments: Namespace) -> Outcome:
     record = decode(Erasure, line.encode())
     lines = [describe(record)]
     if arguments.out:
-        write_atomically(arguments.out, line.encode() + b"\n")
+        write_output(arguments.out, line.encode() + b"\n")
         lines.append(f"Give the person the signed record: {arguments.out}")
     if record.method != "retraining":
         lines.append("To rewind to the start without waiting for a batch, add --retrain.")
