@@ -13,8 +13,8 @@ from numpy.typing import ArrayLike
 
 from bioauth._authentication.chunks import Chunk, read_chunk
 from bioauth._authentication.notifier import Notifier, poll_in_background
+from bioauth._authentication.observer import Observer
 from bioauth._authentication.probe import PooledWindows, Probe
-from bioauth._authentication.repeats import RepeatDetector
 from bioauth._authentication.resumption import SAVE_EVERY_SECONDS, Resumption
 from bioauth._authentication.session import (
     HOP_SECONDS,
@@ -24,7 +24,6 @@ from bioauth._authentication.session import (
     Request,
     SessionLimits,
     SessionMachine,
-    Signal,
     Status,
 )
 from bioauth._authentication.stream import Contact, Stream, StreamWindow
@@ -34,8 +33,6 @@ from bioauth._keys.binding import KnownHashes
 from bioauth._keys.lockout import checked_seconds
 from bioauth._keys.signing import SignatureFormat, UnlockedKey, require_app_message
 from bioauth._keys.wearer import Wearer
-from bioauth._signal.names import find_name
-from bioauth._signal.windows import WINDOW_SECONDS
 from bioauth.internal.errors import (
     InputError,
     LockedOut,
@@ -49,13 +46,6 @@ from bioauth.internal.errors import (
 __all__ = ["Monitor", "MonitorState", "Status", "borrowed_key"]
 
 _TEACH_EVERY_SECONDS = 60.0
-_EXERTION_BPM, _EXERTION_SECONDS, _EXERTION_G = 110.0, 30.0, 1.0
-"""With no accelerometer, a beat this fast counts for so long as so much motion."""
-_SIGNALS = {"flat": Signal.FLAT, "no_pulse": Signal.NO_PULSE, "ecg_not_ppg": Signal.NO_PULSE}
-_REPEAT_ADVICE = (
-    "These exact samples came before, so they aren't a live pulse. "
-    "Check that the sensor's driver isn't replaying a buffer."
-)
 
 
 @dataclass(frozen=True)
@@ -122,14 +112,13 @@ class Monitor:
         self._machine = SessionMachine(
             limits, self._model.threshold, self._now(), resumable=resumable
         )
-        self._repeats = RepeatDetector()
+        self._observer = Observer(self._model, max_sample_age)
         self._evidence = PooledWindows()
         self._known = KnownHashes(verifier.store.secret)
         self._scalar: bytes | None = None
         self._key: UnlockedKey | None = None
         self._saved_at: Moment | None = None
-        self._taught_at = self._exerted_at = -math.inf
-        self._advice: str | None = None
+        self._taught_at = -math.inf
         self._notifier = Notifier(on_change) if on_change else None
         self._announced: tuple[Status, Origin | None] = Status.COLLECTING, None
         self._polling = self._closed = False
@@ -206,7 +195,7 @@ class Monitor:
             self._reread_wearer()
             self._machine.unlock(self._now())
             self._hold(scalar)
-            self._advice = None
+            self._observer.advice = None
             self._save(self._now())
             return self._state()
 
@@ -348,7 +337,7 @@ class Monitor:
         if machine.status is Status.VERIFIED:
             ages = machine.session_age(now), machine.pulse_age(now)
             return MonitorState(
-                machine.status, now.stream, 0.0, self._advice, machine.origin, *ages
+                machine.status, now.stream, 0.0, self._observer.advice, machine.origin, *ages
             )
         if machine.status is Status.LOCKED_OUT:
             # The recovery code may have ended the lockout, in this process or another.
@@ -356,7 +345,7 @@ class Monitor:
                 self._reread_wearer()
         wait = self._verifier.seconds_to_wait(self._wearer)
         machine.set_locked_out(wait > 0)
-        advice = STUCK_ADVICE if self._stream.stamps.stuck else self._advice
+        advice = STUCK_ADVICE if self._stream.stamps.stuck else self._observer.advice
         return MonitorState(machine.status, now.stream, wait, advice)
 
     def _now(self) -> Moment:
@@ -412,41 +401,10 @@ class Monitor:
 
     def _observe(self, window: StreamWindow, now: Moment) -> tuple[Observation, Probe | None]:
         wearer = self._reread_wearer()
-        age = now.stream - window.end
         newest = self._stream.stamps.last
-        if self._max_sample_age is not None and newest is not None:
-            age += self._instant.wall - newest
-        at = Moment(window.end, now.clock - max(age, 0.0))
-        seen = Observation(at, Signal.USABLE, motion=window.motion or 0.0, contact=window.contact)
-        if self._max_sample_age is not None and abs(age) > self._max_sample_age:
-            self._advice = (
-                f"These samples are stamped {abs(age):.0f} s {'ago' if age > 0 else 'ahead'}, and "
-                f"max_sample_age is {self._max_sample_age:g} s. Push live ones, in Unix seconds."
-            )
-            return replace(seen, signal=Signal.STALE), None
-        try:
-            recording = window.recording()
-            channel = find_name(wearer.channel or "", recording.channels) or recording.channels[0]
-            span = window.end - WINDOW_SECONDS, window.end
-            if self._repeats.is_repeat(window.columns[channel], recording.rate, *span):
-                self._advice = _REPEAT_ADVICE
-                return replace(seen, signal=Signal.REPEATED), None
-            probe = Probe(recording, wearer.channel)
-            analysis = probe.under(self._model)
-        except SignalError as error:
-            self._advice = str(error)
-            signal = _SIGNALS.get(error.code, Signal.POOR) if len(window.times) else Signal.MISSING
-            return replace(seen, signal=signal), None
-        self._advice = None
-        if window.contact and window.motion is None:
-            # Or a run, whose steps look like another pulse, would end what the sensor vouches for.
-            if analysis.heart_rate > _EXERTION_BPM:
-                self._exerted_at = window.end
-            if window.end - self._exerted_at <= _EXERTION_SECONDS:
-                seen = replace(seen, motion=_EXERTION_G)
-        spare = self._verifier.has_spare_attempts(wearer)
-        embedding, quality = analysis.embedding, analysis.quality
-        return replace(seen, embedding=embedding, quality=quality, spare_attempts=spare), probe
+        stamp_age = 0.0 if newest is None else self._instant.wall - newest
+        seen, probe = self._observer.observe(window, wearer.channel, now, stamp_age)
+        return replace(seen, spare_attempts=self._verifier.has_spare_attempts(wearer)), probe
 
     def _carry_out(self, request: Request, seen: Observation, probe: Probe) -> None:
         match request:
