@@ -13,7 +13,7 @@ from bioauth.internal.errors import SignalError
 from bioauth.internal.model import Model
 
 _EXERTION_BPM, _EXERTION_SECONDS, _EXERTION_G = 110.0, 30.0, 1.0
-"""With no accelerometer, a beat this fast counts for so long as so much motion."""
+"""With contact, a beat this fast counts for so long as so much motion."""
 _SIGNALS = {"flat": Signal.FLAT, "no_pulse": Signal.NO_PULSE, "ecg_not_ppg": Signal.NO_PULSE}
 _REPEAT_ADVICE = (
     "These exact samples came before, so they aren't a live pulse. "
@@ -64,8 +64,8 @@ class Observer:
             signal = _SIGNALS.get(error.code, Signal.POOR) if len(window.times) else Signal.MISSING
             return replace(seen, signal=signal), None
         self.advice = None
-        if window.contact and window.motion is None:
-            # Or a run, whose steps look like another pulse, would end what the sensor vouches for.
+        if window.contact:
+            # Effort changes a pulse abruptly, and on a bicycle the accelerometer hardly shows it.
             if analysis.heart_rate > _EXERTION_BPM:
                 self._exerted_at = window.end
             if window.end - self._exerted_at <= _EXERTION_SECONDS:

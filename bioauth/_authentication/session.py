@@ -17,8 +17,8 @@ from bioauth.internal.arrays import Floats, unit
 
 HOP_SECONDS = 5.0
 
-# Levels of motion: the accelerometer's standard deviation over a window, in g.
-_STIRRING = 0.03
+# Levels of motion: the accelerometer's standard deviation in a window's median second, in g.
+_STIRRING = 0.02
 """Enough to explain an unusable window."""
 _MOVING = 0.1
 """Enough to bend a usable one."""
@@ -30,18 +30,19 @@ class _Sensitivity(NamedTuple):
     change: float
     """A higher score pauses the session."""
     memory_exponent: float
+    jitter_exponent: float
     familiar: float
     """A pulse that comes back this close ends that pause."""
 
 
-_ALONE = _Sensitivity(1.1, 0.05, 1.25)
-_WITH_CONTACT = _Sensitivity(1.25, 0.14, 1.18)
+_ALONE = _Sensitivity(1.0, 0.07, 0.3, 1.15)
+_WITH_CONTACT = _Sensitivity(1.08, 0.14, 0.1, 1.3)
 """A contact sensor makes a swap unlikely, so it takes more to suspect one."""
 _FAMILIAR_AFTER_MOTION = 1.5
-_DOUBT, _DOUBT_SECONDS = 0.85, 10.0
+_DOUBT, _DOUBT_SECONDS = 0.9, 10.0
 _RETURN_WINDOWS = 3
 _PAUSE_SECONDS = 60.0
-_RUN_BREAK_SECONDS = 45.0
+_RUN_BREAK_SECONDS = 60.0
 _UNMATCHED_SECONDS = 600.0
 _REPEATED_WINDOWS = 4
 
@@ -394,7 +395,9 @@ class SessionMachine:
             tracker.start_run()
         session.pulse_at, session.moving_seconds, session.judged_at = now, 0.0, now.stream
         tracker.add(embedding, seen.quality)
-        session.change, doubtful = tracker.change(sensitivity.memory_exponent)
+        session.change, doubtful = tracker.change(
+            sensitivity.memory_exponent, sensitivity.jitter_exponent
+        )
         if session.change > sensitivity.change:
             tracker.drop(doubtful)
             self._pause(session, Status.ANOTHER_WEARER, now)

@@ -23,6 +23,7 @@ _MAX_COLUMNS = 256
 _ROUNDING_SECONDS = 1e-4
 _BRIDGED_SECONDS = 0.1
 _LOST_PACKET_SECONDS = 2.5
+_FEWEST_MOTION_ROWS = 4
 _MOST_G = 4.0
 """No wrist feels more for a whole chunk, and gravity in any other unit is more."""
 
@@ -34,7 +35,7 @@ class StreamWindow:
     times: Floats
     columns: dict[str, Floats]
     motion: float | None = None
-    """The accelerometer's standard deviation in g, or None without one."""
+    """The accelerometer's standard deviation in the median second, in g, or None without one."""
     contact: bool = False
     """Whether the contact sensor reported skin during it."""
 
@@ -199,7 +200,7 @@ class Stream:
             }
         moved = self._motion[slice(*np.searchsorted(self._motion[:, 0], edges)), 1:]
         moved = moved[np.isfinite(moved).all(axis=1)]
-        motion = math.sqrt(moved.var(axis=0).sum()) if len(moved) else None
+        motion = _sustained_motion(moved) if len(moved) else None
         contact = self._contact_at > end - WINDOW_SECONDS
         return StreamWindow(end, self._times[first:last], columns, motion, contact)
 
@@ -235,3 +236,10 @@ def _without_lost_packets(recording: Recording) -> Recording:
     grid = np.full((len(values), closed[-1] + 1), np.nan)
     grid[:, closed] = values[:, present]
     return Recording(dict(zip(recording.channels, grid, strict=True)), rate)
+
+
+def _sustained_motion(rows: Floats) -> float:
+    """The median second's, so that steps count, and a gesture or a turn of the wrist doesn't."""
+    count = min(max(len(rows) // _FEWEST_MOTION_ROWS, 1), round(WINDOW_SECONDS))
+    parts = rows[: len(rows) - len(rows) % count].reshape(count, -1, 3)
+    return math.sqrt(np.median(parts.var(axis=1).sum(axis=1)))

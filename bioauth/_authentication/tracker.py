@@ -10,16 +10,16 @@ REMEMBERED_WINDOWS = 720
 """An hour, so that the wearer's earlier postures and moods stay familiar."""
 _SMOOTHING = 3
 """Windows in each remembered mean."""
-_SPANS = {4: 1.0, 8: 1.15}
-"""How many of the newest windows are tested together, and the weight of the result."""
+_SPANS = (4, 8)
+"""How many of the newest windows are tested together."""
 _STRADDLING = 2
 """Windows that a swap can mix. They count on neither side."""
 
 # A distance says less with a short memory, a noisy pulse or poor windows.
 _USUAL_MEMORY = 100
-_USUAL_JITTER, _JITTER_EXPONENT, _JITTER_RANGE, _JITTER_WINDOWS = 0.9, 0.3, (0.5, 1.5), 12
+_USUAL_JITTER, _JITTER_RANGE, _JITTER_WINDOWS = 0.9, (0.5, 1.5), 12
 _FEWEST_JITTERS = 2
-_USUAL_QUALITY, _QUALITY_SLOPE = 0.8, 0.5
+_USUAL_QUALITY, _QUALITY_SLOPE = 0.8, 0.8
 
 
 class Tracker:
@@ -60,19 +60,19 @@ class Tracker:
         """Take the next window on trust: only a change after it counts."""
         self._run_start = len(self)
 
-    def change(self, memory_exponent: float) -> tuple[float, int]:
+    def change(self, memory_exponent: float, jitter_exponent: float) -> tuple[float, int]:
         """How unlike the past the newest windows are, and how many of them are in doubt.
 
-        The larger `memory_exponent`, the more a young session is forgiven.
+        The larger the exponents, the more a young session and a jittery pulse are forgiven.
         """
         best = 0.0, 0
-        for span, weight in _SPANS.items():
+        for span in _SPANS:
             if len(self) - span <= self._run_start:
                 break
             past = max(len(self) - span - _STRADDLING, self._run_start + 1)
             distance = self._distance(_mean(self._windows[-span:]), past)
             memory = (past / _USUAL_MEMORY) ** memory_exponent
-            score = weight * distance * memory * self._confidence(past, span)
+            score = distance * memory * self._confidence(past, span, jitter_exponent)
             best = max(best, (score, len(self) - past))
         return best
 
@@ -94,7 +94,7 @@ class Tracker:
         offsets = self._means[:past] - mean
         return math.sqrt(np.einsum("ij,ij->i", offsets, offsets).min())
 
-    def _confidence(self, past: int, span: int) -> float:
+    def _confidence(self, past: int, span: int, jitter_exponent: float) -> float:
         jitters = self._jitters[max(2, past - _JITTER_WINDOWS) : past]
         if len(jitters) < _FEWEST_JITTERS:
             jitters = [min(self._jitters[2:])]  # The least, since a swap raises the others.
@@ -102,7 +102,7 @@ class Tracker:
         jitter = min(max(sum(jitters) / len(jitters), low), high)
         quality = sum(self._qualities[-span:]) / span
         return float(
-            (_USUAL_JITTER / jitter) ** _JITTER_EXPONENT
+            (_USUAL_JITTER / jitter) ** jitter_exponent
             * math.exp(_QUALITY_SLOPE * (quality - _USUAL_QUALITY))
         )
 

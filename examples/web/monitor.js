@@ -243,7 +243,7 @@ export class Monitor {
     if (contact && at.stream - session.judgedAt > rules.run_break_seconds) tracker.startRun();
     Object.assign(session, { pulseAt: at, excusable: 0, judgedAt: at.stream });
     tracker.add(embedding, quality);
-    const { score, past } = tracker.change(sensitivity.memory_exponent);
+    const { score, past } = tracker.change(sensitivity);
     session.change = score;
     if (score > sensitivity.change) {
       tracker.keepOnly(past);

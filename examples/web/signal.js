@@ -2,7 +2,7 @@
 
 import { SLACK } from "./model.js";
 import { isNoise } from "./noise.js";
-import { mean, plus, range, scaled, sum, unit } from "./numbers.js";
+import { centroid, clamp, distance, mean, median, plus, range, scaled, unit } from "./numbers.js";
 import { Refusal } from "./refusal.js";
 import { RepeatDetector } from "./repeats.js";
 
@@ -88,7 +88,7 @@ export class Stream {
       samples = [...samples, samples.at(-1)].slice(0, length);
     const about = {
       end,
-      motion: deviation(within(this.#motion)),
+      motion: sustainedMotion(within(this.#motion), this.rules.signal),
       contact: this.#contactAt > start,
     };
     if (this.repeats.isRepeat(samples, start, end)) return { ...about, signal: "repeated" };
@@ -131,11 +131,16 @@ function shareAtLimits(samples) {
 const between = (timed, start, end) =>
   timed.filter(([time]) => time >= start - ROUNDING_SECONDS && time < end - ROUNDING_SECONDS);
 
-function deviation(motion) {
+/** The median second's, so that steps count, and a gesture or a turn of the wrist doesn't. */
+export function sustainedMotion(motion, { fewest_motion_rows, window_seconds }) {
   const rows = motion.filter((row) => row.every(Number.isFinite));
-  const variance = (axis) => {
-    const centre = mean(rows.map((row) => row[axis]));
-    return mean(rows.map((row) => (row[axis] - centre) ** 2));
-  };
-  return rows.length ? Math.sqrt(sum(range(3).map(variance))) : 0;
+  if (!rows.length) return 0;
+  const count = clamp(Math.floor(rows.length / fewest_motion_rows), [1, window_seconds]);
+  const length = Math.floor(rows.length / count);
+  const variances = range(count).map((index) => {
+    const part = rows.slice(index * length, (index + 1) * length);
+    const centre = centroid(part);
+    return mean(part.map((row) => distance(row, centre) ** 2));
+  });
+  return Math.sqrt(median(variances));
 }

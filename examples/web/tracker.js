@@ -34,15 +34,15 @@ export class Tracker {
   }
 
   /** How unlike the past the newest windows are, and how many windows are that past. */
-  change(memoryExponent) {
+  change({ memory_exponent, jitter_exponent }) {
     const { windows, rules } = this;
     let best = { score: 0, past: windows.length };
-    for (const { windows: span, weight } of rules.spans) {
+    for (const span of rules.spans) {
       if (this.runLength <= span) break;
       const past = Math.max(windows.length - span - rules.straddling, this.runStart + 1);
-      const memory = (past / rules.usual_memory) ** memoryExponent;
+      const memory = (past / rules.usual_memory) ** memory_exponent;
       const nearest = this.#nearest(this.#newest(span), past);
-      const score = weight * nearest * memory * this.#confidence(past, span);
+      const score = nearest * memory * this.#confidence(past, span, jitter_exponent);
       if (score >= best.score) best = { score, past };
     }
     return best;
@@ -64,14 +64,14 @@ export class Tracker {
     return Math.min(...this.windows.slice(0, past).map((old) => distance(old.smoothed, point)));
   }
 
-  #confidence(past, span) {
+  #confidence(past, span, jitterExponent) {
     const { windows, rules } = this;
     const jitters = (from, to) => windows.slice(Math.max(from, 2), to).map(({ jitter }) => jitter);
     const before = jitters(past - rules.jitter_windows, past);
     const jitter = before.length < rules.fewest_jitters ? Math.min(...jitters(0)) : mean(before);
     const quality = mean(windows.slice(-span).map((each) => each.quality));
     return (
-      (rules.usual_jitter / clamp(jitter, rules.jitter_range)) ** rules.jitter_exponent *
+      (rules.usual_jitter / clamp(jitter, rules.jitter_range)) ** jitterExponent *
       Math.exp(rules.quality_slope * (quality - rules.usual_quality))
     );
   }

@@ -1,7 +1,7 @@
 import { checkTraces } from "./traces.js";
 
 const PARTS = ["verifier", "lockout", "limits", "session", "tracker"];
-const COUNTS = /windows|templates|attempts|smoothing|straddling|jitters/;
+const COUNTS = /windows|templates|attempts|smoothing|spans|straddling|jitters/;
 const DURATIONS = /seconds|grace|age$/;
 
 const paths = (value, path) =>
@@ -28,7 +28,9 @@ export async function unnoticed(manifest, file) {
         path.slice(0, -1).reduce((at, key) => at[key], wrong.client),
         path.at(-1),
       ];
-      parent[name] += sign * (COUNTS.test(name) ? 1 : DURATIONS.test(name) ? 5 : parent[name] / 20);
+      const label = Array.isArray(parent) ? path.at(-2) : name;
+      const step = COUNTS.test(label) ? 1 : DURATIONS.test(label) ? 5 : parent[name] / 20;
+      parent[name] += sign * step;
       result.tried++;
       if (!(await isNoticed(wrong))) result.missed.push(`${path.join(".")} = ${parent[name]}`);
     }

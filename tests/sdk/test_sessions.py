@@ -222,6 +222,39 @@ def test_with_contact_an_abrupt_change_at_rest_ends_a_session(device):
     assert monitor._key is None
 
 
+@pytest.mark.parametrize("hertz", [8, 50])
+@pytest.mark.parametrize("moving", ["gestures", "turning", "steps"])
+def test_with_contact_only_sustained_motion_hides_a_swap(device, moving, hertz):
+    times = np.arange(5 * hertz) / hertz
+    sway = {
+        "gestures": np.sin(4 * np.pi * times) * (times < 2),
+        "turning": times / 6,
+        "steps": 0.25 * np.sin(4 * np.pi * times),
+    }[moving]
+    xyz = np.c_[sway, 0 * times, 1 + 0 * times]
+    assert sway.std() > 0.15
+    monitor = by_pin(device)
+    wear(device, monitor, WEARER, 60, shake=0.005, on_wrist=True)
+    chunks = np.split(samples(STRANGER, 40, take=next(TAKES)), 8)
+    verified = [monitor.push(chunk, motion=xyz, on_wrist=True).verified for chunk in chunks]
+    assert all(verified) == (moving == "steps")
+
+
+def test_an_accelerometer_of_one_row_a_second_still_shows_motion(device):
+    monitor, random = by_pin(device), np.random.default_rng(0)
+    wear(device, monitor, WEARER, 60, shake=0.005, on_wrist=True)
+    for chunk in np.split(samples(STRANGER, 40, take=next(TAKES)), 8):
+        assert monitor.push(chunk, motion=random.normal([0, 0, 1], 0.3, (5, 3)), on_wrist=True)
+
+
+@pytest.mark.parametrize(("seconds", "status"), [(45, "another_wearer"), (70, "verified")])
+def test_with_contact_a_change_counts_unless_long_motion_came_between(device, seconds, status):
+    monitor = by_pin(device)
+    wear(device, monitor, WEARER, 60, shake=0.005, on_wrist=True)
+    wear(device, monitor, WEARER, seconds, shake=0.4, on_wrist=True, **PULSELESS)
+    assert wear(device, monitor, STRANGER, 40, shake=0.005, on_wrist=True)[-1] == status
+
+
 def test_with_contact_a_dropout_is_ridden_out_and_a_stop_is_not(device):
     monitor, stamps = by_pin(device), np.arange(1000) / RATE
     for start, status in ((0, "verified"), (45, "verified"), (165, "another_wearer")):
@@ -474,14 +507,12 @@ def test_a_backlog_older_than_the_app_allows_does_not_sign(device):
     [
         (150, {"on_wrist": True}, True),
         (95, {"on_wrist": True}, False),
-        (150, {"on_wrist": True, "motion": [[0, 0, 1]] * 80}, False),
+        (150, {"on_wrist": True, "motion": [[0, 0, 1]] * 80}, True),
         (150, {}, False),
     ],
-    ids=["running", "at rest", "a still accelerometer", "no contact sensor"],
+    ids=["running", "at rest", "cycling", "no contact sensor"],
 )
-def test_with_contact_and_no_accelerometer_a_fast_beat_counts_as_motion(
-    tmp_path, bpm, passed, kept
-):
+def test_with_contact_a_fast_beat_counts_as_motion(tmp_path, bpm, passed, kept):
     resting = replace(SyntheticPerson.numbered(3), heart_rate=60).samples(180)
     changed = replace(SyntheticPerson.numbered(12), heart_rate=bpm).samples(60)
     auth = Authenticator(tmp_path)

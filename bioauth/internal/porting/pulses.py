@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from bioauth._authentication.session import _Sensitivity
 from bioauth._authentication.tracker import Tracker
 from bioauth._keys.biohash import biometric_hash
 from bioauth.internal.arrays import Floats
@@ -38,12 +39,13 @@ class Pulses:
         chord = distance * math.sqrt(2 - 2 * self.threshold)
         return self.turned(self.wearer, 2 * math.asin(min(chord / 2, 1)), axis)
 
-    def scoring(self, change: float, memory_exponent: float, before: int, after: int) -> Floats:
+    def scoring(self, change: float, sensitivity: _Sensitivity, before: int, after: int) -> Floats:
         """The pulse that scores `change` when `after` of it follow `before` of the wearer."""
         tracker = Tracker(self.threshold)
         for embedding in [self.wearer] * before + [self.at_distance(1)] * after:
             tracker.add(embedding, 0.75)
-        return self.at_distance(change / (tracker.change(memory_exponent)[0] or 1))
+        score, _ = tracker.change(sensitivity.memory_exponent, sensitivity.jitter_exponent)
+        return self.at_distance(change / (score or 1))
 
     def differing(self, bits: int, template: int, bound: Floats) -> Floats:
         """A probe whose hash is `bits` from a template's, and midway between two flips."""

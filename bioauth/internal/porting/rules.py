@@ -4,7 +4,7 @@ import inspect
 from dataclasses import asdict, fields
 from typing import Any
 
-from bioauth._authentication import repeats, session, tracker
+from bioauth._authentication import repeats, session, stream, tracker
 from bioauth._authentication.authenticator import Authenticator
 from bioauth._keys import templates
 from bioauth._keys.lockout import Lockout
@@ -29,6 +29,7 @@ def client_rules() -> dict[str, Any]:
             "fewest_levels": refusals._FEWEST_LEVELS,
             "clipped_share": windows._CLIPPED_SHARE,
             "faint_share": refusals._FAINT_SHARE,
+            "fewest_motion_rows": stream._FEWEST_MOTION_ROWS,
         },
         "repeats": {
             "span_seconds": repeats._SPAN_SECONDS,
@@ -77,11 +78,10 @@ def client_rules() -> dict[str, Any]:
         "tracker": {
             "remembered_windows": tracker.REMEMBERED_WINDOWS,
             "smoothing": tracker._SMOOTHING,
-            "spans": [{"windows": n, "weight": weight} for n, weight in tracker._SPANS.items()],
+            "spans": list(tracker._SPANS),
             "straddling": tracker._STRADDLING,
             "usual_memory": tracker._USUAL_MEMORY,
             "usual_jitter": tracker._USUAL_JITTER,
-            "jitter_exponent": tracker._JITTER_EXPONENT,
             "jitter_range": list(tracker._JITTER_RANGE),
             "jitter_windows": tracker._JITTER_WINDOWS,
             "fewest_jitters": tracker._FEWEST_JITTERS,

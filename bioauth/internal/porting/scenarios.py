@@ -414,7 +414,7 @@ def _swap(t: Recorder, p: Pulses) -> None:
         for change, returning in ((_UNDER, _UNDER), (_OVER, _UNDER), (_OVER, _OVER)):
             _wear(t, p, _SETTLED, contact=contact)
             score = change * sensitivity.change
-            other = p.scoring(score, sensitivity.memory_exponent, _SETTLED, _SWAPPED)
+            other = p.scoring(score, sensitivity, _SETTLED, _SWAPPED)
             t.windows(_SWAPPED, other, contact=contact)
             t.windows(session._RETURN_WINDOWS, other, contact=contact)
             back = p.at_distance(returning * sensitivity.familiar)
@@ -430,7 +430,7 @@ def _doubt(t: Recorder, p: Pulses) -> None:
     for side in _SIDES:
         _wear(t, p, _SETTLED)
         score = side * session._DOUBT
-        t.windows(_SWAPPED, p.scoring(score, session._ALONE.memory_exponent, _SETTLED, _SWAPPED))
+        t.windows(_SWAPPED, p.scoring(score, session._ALONE, _SETTLED, _SWAPPED))
         t.windows(_hops(session._DOUBT_SECONDS), Signal.POOR, motion=1.0)
         t.windows(1, p.at_distance(_OVER * session._ALONE.familiar, 2))
 
