@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
+from statistics import median
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -242,4 +243,4 @@ def _sustained_motion(rows: Floats) -> float:
     """The median second's, so that steps count, and a gesture or a turn of the wrist doesn't."""
     count = min(max(len(rows) // _FEWEST_MOTION_ROWS, 1), round(WINDOW_SECONDS))
     parts = rows[: len(rows) - len(rows) % count].reshape(count, -1, 3)
-    return math.sqrt(np.median(parts.var(axis=1).sum(axis=1)))
+    return math.sqrt(median(parts.var(axis=1).sum(axis=1).tolist()))

@@ -174,7 +174,8 @@ class Store:
     def write_session(self, user: str, session: SavedSession) -> None:
         path = self._session_path(user)
         sealed = seal(self._session_key, session.to_json(), PREFIX + path.stem.encode())
-        write_atomically(path, PREFIX + sealed, private=True)
+        # It is rewritten twice a minute, and losing it to a power cut costs only a sign-in.
+        write_atomically(path, PREFIX + sealed, private=True, durable=False)
 
     def delete_session(self, user: str) -> bool:
         """Whether there was one."""

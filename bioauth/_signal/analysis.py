@@ -81,7 +81,7 @@ class Analysis:
         if both_kept.any():
             intervals = intervals[both_kept]
         # A missed or an extra beat doubles or halves an interval.
-        middle = np.quantile(intervals, 0.5, method="nearest")
+        middle = np.sort(intervals)[round((len(intervals) - 1) / 2)]
         return float(60 / intervals[np.abs(intervals - middle) < 0.35 * middle].mean())
 
 

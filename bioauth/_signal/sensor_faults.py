@@ -69,8 +69,9 @@ def refuse_interleaved(name: str, samples: Floats, rate: float | None) -> None:
     head = head[np.isfinite(head)]
     if len(head) < _INTERLEAVED_BLOCK:
         return
+    step = _mean_step(head, 1)
     for count, word in _COUNT_WORDS.items():
-        if _take_turns(head, count, rate):
+        if _take_turns(head, count, rate, step):
             raise InputError(
                 f"{word} channels alternate in one column, {name!r}. Give each its own column, "
                 f"or keep one sample in every {count}.",
@@ -98,8 +99,12 @@ def _alternating_block(samples: Floats) -> int | None:
     return size if smooth and sudden and 0.2 < np.mean(steps[jumps] > 0) < 0.8 else None
 
 
-def _take_turns(samples: Floats, count: int, rate: float | None) -> bool:
-    step, own_step = (np.abs(samples[lag:] - samples[:-lag]).mean() for lag in (1, count))
+def _mean_step(samples: Floats, lag: int) -> float:
+    return float(np.abs(samples[lag:] - samples[:-lag]).sum()) / (len(samples) - lag)
+
+
+def _take_turns(samples: Floats, count: int, rate: float | None, step: float) -> bool:
+    own_step = _mean_step(samples, count)
     if step <= 1.2 * own_step:
         return False
     whole = _INTERLEAVED_BLOCK // count * count

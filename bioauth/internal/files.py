@@ -25,14 +25,16 @@ def write_atomically(
     data: bytes,
     *,
     private: bool = False,
+    durable: bool = True,
     before_replace: Callable[[], None] | None = None,
 ) -> None:
-    """Replace a file durably, and delete the drafts that killed writes left in its folder.
+    """Replace a file, and delete the drafts that killed writes left in its folder.
 
     Args:
         path: The file. Its folder is made if it is missing.
         data: The new content.
         private: Make the file readable by its owner alone.
+        durable: Wait for the disk. Without it, a power cut may leave the file old or damaged.
         before_replace: Called when the new content is on the disk and only the rename is left.
             If it raises, the file stays as it was.
 
@@ -49,7 +51,8 @@ def write_atomically(
             file.flush()
             if not private:
                 draft.chmod(0o644)
-            os.fsync(descriptor)
+            if durable:
+                os.fsync(descriptor)
             if before_replace:
                 before_replace()
             if sys.platform == "win32":
@@ -57,7 +60,8 @@ def write_atomically(
             draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
-    sync_directory(path.parent)
+    if durable:
+        sync_directory(path.parent)
 
 
 def write_output(path: Path, data: bytes) -> None:
