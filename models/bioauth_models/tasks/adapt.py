@@ -115,6 +115,11 @@ def first_statistics(groups: int) -> Tensors:
     return first | {_ROUNDS: np.zeros(1, np.float32), CLASSES: np.full(1, groups, np.float32)}
 
 
+def has_cycle(state: Tensors) -> bool:
+    """False for a federation that was founded without the cycle's tensors."""
+    return all(name in state for name in first_statistics(1) if name != CLASSES)
+
+
 def rounds_done(state: Tensors) -> int:
     """How many of the cycle's rounds have moved this state, over all cycles."""
     return int(state[_ROUNDS].item()) if _ROUNDS in state else 0

@@ -94,7 +94,7 @@ class FleetTask:
             raise InputError("A fleet device has one wearer, so its beats share one group.")
         if len(data.anchor) == 0:
             raise InputError("The fleet task needs anchor beats. Record a minute of the wearer.")
-        if recipe.task == self.name and not recipe.trained and fleet_adaptation.can_adapt(state):
+        if recipe.task == self.name and not recipe.trained and adapt.has_cycle(state):
             for given in filter(None, (state, data.baseline)):
                 check_state(given)
                 check_shapes(given, {name: (size,) for name, size in _MOMENT_SIZES.items()})
@@ -140,7 +140,7 @@ class FleetTask:
 
     def _adapts_next(self, state: Tensors) -> bool:
         training = (self.rounds or 0) - len(adapt.CYCLE)
-        if training < _MIN_TRAINING_ROUNDS or not fleet_adaptation.can_adapt(state):
+        if training < _MIN_TRAINING_ROUNDS or not adapt.has_cycle(state):
             return False
         due = rounds_in(state) > 0 and rounds_in(state) % training == 0
         return (due or adapt.rounds_done(state) > 0) and not adapt.is_evaluated(state)

@@ -17,7 +17,6 @@ from bioauth.internal.errors import InputError
 from bioauth_models.gradients import independent_embeddings
 from bioauth_models.network import PulseNetwork
 from bioauth_models.noised_statistics import WearerWindows
-from bioauth_models.strategies.base import CLASSES
 from bioauth_models.tasks import adapt
 from bioauth_models.tasks.base import LocalData
 from bioauth_models.tasks.layout import beats_per_device, directions_of
@@ -34,14 +33,9 @@ def first_statistics(groups: int) -> Tensors:
     return adapt.first_statistics(groups) if groups <= adapt.MAX_GROUPS else {}
 
 
-def can_adapt(state: Tensors) -> bool:
-    """False for a federation that was founded without the cycle's tensors."""
-    return all(name in state for name in adapt.first_statistics(1) if name != CLASSES)
-
-
 def restart(state: Tensors) -> list[Segment]:
     """For a round that moves the network, and so outdates all that the cycle has learnt."""
-    if not can_adapt(state):
+    if not adapt.has_cycle(state):
         return []
     return [replace(adapt.segments(state)[-1], keep=0.0, shift=0.0)]
 

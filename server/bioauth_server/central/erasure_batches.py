@@ -205,19 +205,23 @@ def without_rows(
 def _next_unlearning(progress: ErasureProgress, rules: ErasureRules) -> int | None:
     if not (batch := progress.batch):
         return None
-    path, release = progress.lineage.path(), progress.release
-    is_unreleased = len(path) > 1 and not (release and release.state == path[-1].state)
+    awaits_release = rules.finishes_cycles and _has_unreleased_rounds(progress)
 
     def due(erasure: Erasure) -> float:
         if erasure.method == "retraining":
             return erasure.time
         has_changed_model = erasure.method != "rewind"
-        if has_changed_model or (rules.finishes_cycles and is_unreleased):
+        if has_changed_model or awaits_release:
             return erasure.time + rules.batch_seconds
         last = progress.last_rewind
         return max(erasure.time, last.time + rules.batch_seconds) if last else erasure.time
 
     return min(int(min(due(erasure), erasure.deadline - MARGIN)) for erasure in batch)
+
+
+def _has_unreleased_rounds(progress: ErasureProgress) -> bool:
+    path, release = progress.lineage.path(), progress.release
+    return len(path) > 1 and not (release and release.state == path[-1].state)
 
 
 def _release_deadline(progress: ErasureProgress) -> int | None:

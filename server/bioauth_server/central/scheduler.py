@@ -25,8 +25,7 @@ _PAUSE_SECONDS = 24 * 3600
 class Scheduler:
     def __init__(self, central: ManagedCentralServer) -> None:
         self.reports, self.history = Reports(), History(central)
-        has_schedule = adapt.first_statistics(1).keys() <= central.state.keys()
-        self.budget = Budget(central.config, has_schedule=has_schedule)
+        self.budget = Budget(central.config, has_schedule=adapt.has_cycle(central.state))
         self._min_cohort = central.config.privacy.min_cohort
         self._central, self._rules, self._clock = central, central.config.rounds, central.clock
         self._started = self._clock()
