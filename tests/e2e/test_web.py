@@ -236,17 +236,23 @@ def test_the_page_locks_out_and_the_recovery_code_ends_that(browser, site):
 
 
 @pytest.mark.parametrize(
-    ("name", "channel"),
-    [("polar_sensor_logger/Polar_Sense_PPG.txt", "channel 0"), ("galaxy_watch/PPG.csv", "ppg")],
+    ("name", "channel", "probe_row"),
+    [
+        ("polar_sensor_logger/Polar_Sense_PPG.txt", "channel 0", 0),
+        # Its first 10 s lie near the threshold, where the random salt would decide.
+        ("galaxy_watch/PPG.csv", "ppg", 1245),
+    ],
 )
-def test_the_page_reads_a_watchs_export_as_the_sdk_does(shared, browser, name, channel):
+def test_the_page_reads_a_watchs_export_as_the_sdk_does(
+    shared, browser, tmp_path, name, channel, probe_row
+):
     path = shared / "data" / "exports" / name
     state, text = submit(browser, "enrolment", path, "enrol")
     assert state == "done", text
     assert f'"{channel}" at {read_recording(path).rate:.1f} Hz' in text
-    # The Galaxy Watch's first probe lies near the threshold, where the random salt decides.
-    verdicts = ("Signed.", "Not recognised") if channel == "ppg" else ("Signed.",)
-    assert submit(browser, "probe", path, "sign")[1].startswith(verdicts)
+    header, *rows = path.read_bytes().splitlines(keepends=True)
+    (probe := tmp_path / path.name).write_bytes(b"".join([header, *rows[probe_row:]]))
+    assert submit(browser, "probe", probe, "sign") == ["done", "Signed."]
 
 
 def test_a_table_gives_the_same_samples_however_it_was_saved(browser):

@@ -129,6 +129,18 @@ def test_poisson_sampling_sends_empty_batches_too(make_fleet):
     assert fleet.wearers[0].device.spent().epsilon == epsilon_spent([(5.0, 0.25, 1)], POLICY.delta)
 
 
+def test_an_apps_numpy_setting_cannot_turn_an_overflow_into_a_refusal(fleet, monkeypatch):
+    contribute = fleet.task.contribute
+
+    def overflowing(*given):
+        np.exp(np.float32([1000]))
+        return contribute(*given)
+
+    monkeypatch.setattr(fleet.task, "contribute", overflowing)
+    with np.errstate(over="raise"):
+        assert fleet.run_round().opening.devices == len(fleet.wearers)
+
+
 def test_the_noise_in_a_sum_is_what_the_accountant_was_told(make_fleet):
     fleet = make_fleet(devices=4, length=20_000)
     result = fleet.run_round(min_cohort=4)

@@ -85,7 +85,7 @@ def test_the_encryption_baseline_adds_every_value():
 def test_a_slow_monitor_misses_its_target(capsys, monkeypatch):
     pytest.importorskip("neurokit2")
     monkeypatch.setattr(monitor, "WORN_SECONDS", 120)
-    assert bench(capsys, "monitor")[0]["monitor_speedup"] > 0.5
+    assert bench(capsys, "monitor")[0]["monitor_speedup"] > 1
     slowed(monkeypatch, Model, "run", 20)
     assert bench(capsys, "monitor")[0]["missed"] == ["monitor_speedup"]
 

@@ -123,7 +123,7 @@ def test_a_backup_restores(folder, expected, capsys, tmp_path):
 
 
 @pytest.mark.slow
-def test_the_servers_and_their_devices_carry_on(folder, expected, running, capsys):
+def test_the_servers_and_their_devices_carry_on(release, folder, expected, running, capsys):
     _, central, edge, *_ = running
     status, before = bioauth(capsys, "status", central.folder), expected["status"]
     assert keys_of({**before, "edges": []}) <= keys_of(status)
@@ -142,6 +142,8 @@ def test_the_servers_and_their_devices_carry_on(folder, expected, running, capsy
     bioauth(capsys, "fetch-log", central.folder, folder / "copy")
     audit = bioauth(capsys, "audit", folder / "copy")
     assert audit["passed"]
+    if release == "0.1":  # Later releases' first round is deleted once its deadline has passed.
+        assert (audit["rounds"], audit["updates"]) == (2, 4)
     latest = central.status()["rounds"][0]
     assert (latest["round"], latest["devices"]) == (number, 2)
 

@@ -155,7 +155,7 @@ def test_a_large_adapt_fleet_replaces_its_release_before_each_deadline(serve):
 def test_a_large_fleet_retrains_the_network_on_the_recordings_that_it_has(serve):
     service = serve("fleet", 100_000, "--rounds=5")
     service.live(29)
-    assert (len(service.rewinds), service.status.empty_rounds) == (2, 0)
+    assert (service.rewinds, service.status.empty_rounds) == ([0, 15], 0)
     assert len(service.promotions) == 2
     assert service.longest_held < 18
 
