@@ -64,7 +64,8 @@ def test_a_release_cannot_ask_about_a_pulse_by_failing_for_some():
 def malformed(state):
     """Each way to spoil each tensor that the cycle reads."""
     cycle = adapt.first_statistics(2)
-    for name in [*NETWORK, *cycle, *sorted({"statistics.mass"} & set(state))]:
+    of_the_fleet_task = sorted({"statistics.mass", "statistics.rounds"} & set(state))
+    for name in [*NETWORK, *cycle, *of_the_fleet_task]:
         yield {other: tensor for other, tensor in state.items() if other != name}
         yield state | {name: state[name][None]}
         yield state | {name: np.full_like(state[name], np.nan)}

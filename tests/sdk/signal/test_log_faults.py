@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from bioauth import Recording
+from bioauth._readers.packets import one_sample_a_row
 from tests.sdk.signal.pulse import RATE, assert_same_pulse, counts, refusal, times
 from tests.sdk.signal.test_devices import (
     MIDNIGHT,
@@ -139,6 +140,13 @@ def test_a_clock_that_is_reset_has_not_wrapped(read):
 def test_a_row_of_totals_hides_no_fault(read, content):
     totals = "Total" + ",9999999" * content.split()[0].count(",")
     assert read(f"{content}{totals}\n", rate=RATE).seconds == pytest.approx(10, abs=0.11)
+
+
+def test_packets_are_not_spread_into_more_samples_than_the_limit(monkeypatch):
+    columns = {f"s{n}": PULSE[n::10] for n in range(10)} | {"ms": 100.0 * np.arange(100)}
+    assert one_sample_a_row(columns, None)[1] == 10
+    monkeypatch.setattr("bioauth._signal.limits.MAX_SAMPLES", 1500)  # The table has 1,100 cells.
+    assert refusal(lambda: one_sample_a_row(columns, None)).code == "too_large"
 
 
 def test_like_channels_are_no_packet(read):

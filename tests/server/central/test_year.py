@@ -158,6 +158,7 @@ def test_a_large_fleet_retrains_the_network_on_the_recordings_that_it_has(serve)
     assert (service.rewinds, service.status.empty_rounds) == ([0, 15], 0)
     assert len(service.promotions) == 2
     assert service.longest_held < 18
+    assert service.status.waiting_for.startswith("the rewind on")
 
 
 def test_a_small_adapt_fleet_gets_its_release_and_is_told_when_it_is_late(serve):
