@@ -1,6 +1,7 @@
 """What the SuperLink runs: the central server itself, with Flower as its link to the sites."""
 
 import signal
+from contextlib import closing
 from pathlib import Path
 
 from flwr.app import Context
@@ -14,7 +15,7 @@ from bioauth_server.flower.sites import Sites
 from bioauth_server.web.config import load_config
 from bioauth_server.web.serving import Worker
 
-_STEP_SECONDS = 0.25
+_STEP_SECONDS = 1.0
 _ANSWER_SECONDS = 120
 
 app = ServerApp()
@@ -34,7 +35,8 @@ def main(grid: Grid, context: Context) -> None:
     flower_exit = signal.getsignal(signal.SIGINT)
     with (
         Client(url, attempts=3, timeout=_ANSWER_SECONDS) as central,
-        Worker("flower", Sites(grid, central).step, _STEP_SECONDS).running(),
+        closing(Sites(grid, central)) as sites,
+        Worker("flower", sites.step, _STEP_SECONDS).running(),
     ):
         service.run(folder)
         # The server took the signal. Until Flower hears it too, it retries a lost SuperLink.

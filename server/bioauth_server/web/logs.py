@@ -22,8 +22,8 @@ def log_event(event: str, /, *, level: int = logging.INFO, **details: object) ->
     _LOGGER.log(level, event, extra={"details": details})
 
 
-def log_crash(event: str, error: BaseException) -> None:
-    _LOGGER.error(event, exc_info=error)
+def log_crash(event: str, error: BaseException, **details: object) -> None:
+    _LOGGER.error(event, exc_info=error, extra={"details": details})
 
 
 class Sampler:

@@ -20,3 +20,13 @@ def fleet(tmp_path_factory):
         deployment.start()
         deployment.add_wearers(3, 2)
         yield deployment
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """A wait that gives up says nothing of why, so show what the processes last wrote."""
+    report = yield
+    for fixture in getattr(item, "funcargs", {}).values() if report.failed else ():
+        if isinstance(fixture, Deployment):
+            report.sections += fixture.processes.last_lines().items()
+    return report

@@ -153,6 +153,11 @@ class Processes:
     def run(self, *words, expected=0):
         return self.start(*words).result(expected)
 
+    def last_lines(self):
+        """By log file, for the processes that started last."""
+        logs = sorted(path for path in self._folder.iterdir() if path.suffix != ".out")[-12:]
+        return {log.name: "\n".join(log.read_text().splitlines()[-12:]) for log in logs}
+
     def close(self):
         for process in self._started:
             process.kill()
@@ -175,8 +180,8 @@ def is_listening(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
-def eventually(condition, what):
-    deadline, pause = time.monotonic() + PATIENCE_SECONDS, 0.02
+def eventually(condition, what, seconds=PATIENCE_SECONDS):
+    deadline, pause = time.monotonic() + seconds, 0.02
     while not (value := condition()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
         time.sleep(pause)

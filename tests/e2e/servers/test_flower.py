@@ -1,13 +1,19 @@
-"""A real SuperLink and three SuperNodes on loopback, carrying a round with a helper."""
+"""A real SuperLink on loopback: a round with a helper, and a site that dies while replying."""
 
 import json
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 import pytest
+from flwr.app import Message
+from flwr.supercore.constant import OBJECT_PUSH_SESSION_TTL_SECONDS
+from flwr.supercore.inflatable.inflatable_object import get_all_nested_objects, get_object_tree
+from flwr.supernode.fleet_http_connection import http_request_response
 
 import bioauth_server.flower
+from bioauth_server.flower.encoding import pack
 from tests.e2e.servers.deployment import ids, send
 from tests.e2e.servers.processes import eventually, free_ports, is_listening
 
@@ -47,6 +53,13 @@ class Flower:
             *("--superlink", f"127.0.0.1:{self._port}", "--node-config", f'mailbox="{mailbox}"'),
         )
 
+    @contextmanager
+    def bare_node(self):
+        connecting = http_request_response(f"127.0.0.1:{self._port}", insecure=True)
+        # A plain `with` would pass it a failed assertion, which it swallows.
+        with closing(ExitStack()) as stack:
+            yield BareNode(stack.enter_context(connecting))
+
     def command(self, *words):
         program = self._launch("operator", "flwr", *words, "--format", "json")
         assert program.wait() == 0, program.output
@@ -64,6 +77,23 @@ class Flower:
     def _launch(self, home, *words):
         folder = self._fleet.folder / f"flwr-{home}"
         return self._fleet.processes.launch(*words, FLWR_HOME=str(folder), **ENVIRONMENT)
+
+
+class BareNode:
+    """A SuperNode's connection, with the test deciding what it sends."""
+
+    def __init__(self, connection):
+        _, self.receive, self._send, _, _, _, self._push_object, _ = connection
+
+    def reply(self, *, upload):
+        """Flower announces a reply first, and then uploads its contents."""
+        message, _ = eventually(self.receive, "a message from the central server")
+        reply = Message(pack([]), reply_to=message)
+        reply.metadata.__dict__["_message_id"] = reply.object_id
+        missing, session = self._send(reply, get_object_tree(reply), 0)
+        objects = get_all_nested_objects(reply)
+        for name in missing if upload else ():
+            self._push_object(reply.metadata.run_id, session, name, objects[name].deflate())
 
 
 def _on_loopback(port):
@@ -105,4 +135,17 @@ def test_a_round_crosses_flower_and_outlives_a_supernode(founded):
     assert flower.is_running("flwr-serverapp")
     for program in (link, *nodes):
         program.kill()
+    eventually(lambda: not flower.is_running("flwr-serverapp"), "the central server to end")
+
+
+def test_a_site_that_dies_while_replying_delays_no_other(founded):
+    flower = Flower(founded)
+    link = flower.start_link()
+    with flower.bare_node() as dying, flower.bare_node() as healthy:
+        flower.command("run", APP, "--run-config", f'central="{founded.central.folder}"')
+        eventually(founded.central.is_healthy, "the central server")
+        dying.reply(upload=False)
+        healthy.reply(upload=True)
+        eventually(healthy.receive, "the next trip", OBJECT_PUSH_SESSION_TTL_SECONDS / 2)
+    link.kill()
     eventually(lambda: not flower.is_running("flwr-serverapp"), "the central server to end")
