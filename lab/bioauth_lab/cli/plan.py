@@ -79,6 +79,7 @@ def _run(arguments: Namespace) -> Outcome:
         lines.append(
             f"Retraining  a fleet this large is asked for {math.sqrt(schedules):.2g} times that "
             f"noise, so that one budget pays for {schedules} times the rounds"
+            + (", unless release 0.1 founded it" if config else "")
         )
     larger = min(
         int(smallest * arguments.turnout / 2),
