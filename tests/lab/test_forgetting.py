@@ -16,6 +16,7 @@ from bioauth_lab.simulation.run import simulate
 from bioauth_lab.simulation.settings import SimulationSettings
 from bioauth_models.checkpoint import Checkpoint
 from bioauth_models.strategies.base import HEAD
+from bioauth_models.unlearning import fedur
 from bioauth_protocol.attachments import encode_state
 from bioauth_protocol.audit import audit_folder
 
@@ -55,9 +56,17 @@ def test_a_simulation_retrains_after_an_erasure_within_its_budget(tmp_path, task
 
 
 @pytest.mark.slow
-def test_a_simulation_can_end_in_an_unnoised_ascent(tmp_path):
+@pytest.mark.parametrize(("tolerance", "method"), [(1.0, "fedur"), (-1.0, "rewind")])
+def test_a_simulation_can_end_in_an_unnoised_ascent(tmp_path, monkeypatch, tolerance, method):
+    # At the usual tolerance, the round's noise would decide whether the gate passes.
+    monkeypatch.setattr(
+        "bioauth_server.central.erasure_fedur.recover",
+        lambda *arguments, **_: fedur.recover(*arguments, tolerance=tolerance),
+    )
     report, erasure = simulated(tmp_path, task="roster", forget="device", unnoised_ascent=True)
-    assert (erasure["ascent"], erasure["record"]) == ("unnoised", report["last_record"])
+    assert (erasure["ascent"], erasure["method"]) == ("unnoised", method)
+    assert (erasure["record"] == report["last_record"]) == (method == "fedur")
+    assert ("ascent_refused" in report["warnings"]) == (method == "rewind")
     assert erasure["spent_by_person"]["epsilon"] > 1e5
 
 

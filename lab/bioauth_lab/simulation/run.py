@@ -208,6 +208,11 @@ class _Simulation:
         if erasure.label is not None:
             self._test = RosterTest(self._people[1:], self._task)
         if not self._settings.retrains:
+            if erasure.method == "rewind":
+                self._warnings["ascent_refused"] = (
+                    "The ascent wasn't applied, so the model is as the erasure rewound it. "
+                    "Leave out --unnoised-ascent to retrain."
+                )
             return self._test.scores(federation.central.state)
         if level == "recordings" and len(self._people[0].training) == 1:
             del federation.members[0]  # it has nothing left to train on
