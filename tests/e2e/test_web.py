@@ -403,6 +403,9 @@ def test_guesses_made_at_once_are_each_counted(browser):
     codes = browser.evaluate(f"""{MODULES}
         const verifier = newVerifier(await Bundle.open("bundle"));
         await verifier.enroll([1, 0, 0]);
+        // Only while a write is under way can a guess read a stale count.
+        const {{ write }} = verifier.store;
+        verifier.store.write = (next) => new Promise((done) => setTimeout(() => done(write(next))));
         const guess = () => verifier.verify([0, 1, 0]).catch((error) => error.code);
         return Promise.all(Array.from({{ length: 7 }}, guess));
     """)
@@ -425,18 +428,23 @@ def filtered_noise(seconds, seed):
 
 def test_it_tells_filtered_noise_from_a_pulse_as_the_sdk_does(browser, tmp_path):
     noise = filtered_noise(60, seed=0)
+    steady_sine = np.sin(2 * np.pi * 1.2 * np.arange(640) / 64)
     windows = [
         window
-        for samples in (noise, filtered_noise(60, seed=1), pulse(3, 20))
+        for samples in (steady_sine, noise, filtered_noise(60, seed=1), pulse(3, 20))
         for window in analyse(Model.load(), Recording(samples, rate=64)).windows
     ]
+    # Each window alone, then the pulse among more and more noise, which crosses the pooled limit.
+    pools = [(at, at + 1) for at in range(len(windows))]
+    pools += [(at, len(windows)) for at in range(len(windows))]
     found = browser.evaluate(f"""{MODULES}
         const {{ isNoise }} = await import("/noise.js");
         const rules = (await Bundle.open("bundle")).manifest.client.noise;
-        return {[each.samples.tolist() for each in windows]}.map(
-            (samples) => isNoise([{{ samples, rate: 64 }}], rules));
+        const windows = {[each.samples.tolist() for each in windows]}.map(
+            (samples) => ({{ samples, rate: 64 }}));
+        return {json.dumps(pools)}.map((pool) => isNoise(windows.slice(...pool), rules));
     """)
-    assert found == [_is_noise([each]) for each in windows]
+    assert found == [_is_noise(windows[start:end]) for start, end in pools]
     assert set(found) == {True, False}
     np.savetxt(tmp_path / "noise.csv", noise)
     assert "noise, not a" in submit(browser, "enrolment", tmp_path / "noise.csv", "enrol", 64)[1]
@@ -462,6 +470,8 @@ def test_from_raw_samples_a_session_goes_as_the_sdks_does(browser, tmp_path):
     shaking = [[0, 0, 1], [0.3, 0, 1]]
     jolts = np.random.default_rng(0).normal(0, 300, 40 * 64).round()
     day = [
+        *chunks(filtered_noise(20, seed=0)),
+        *chunks(np.zeros(15 * 64)),
         *chunks(first[: 25 * 64]),
         *chunks(jolts, motion=shaking),
         *chunks(first[25 * 64 :]),
